@@ -1,0 +1,24 @@
+"""Least squares, ridge and the linear SVM as differentiable JAX functions."""
+
+from jaxlin import losses, ridge, svm
+from jaxlin._core.model import Linear
+from jaxlin._core.result import ConvergenceWarning, Fit, Status
+from jaxlin._shared.preconditioner import preconditioner
+from jaxlin._shared.selection import CrossValidation, GridEdgeWarning
+from jaxlin._shared.training import train
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceWarning",
+    "CrossValidation",
+    "Fit",
+    "GridEdgeWarning",
+    "Linear",
+    "Status",
+    "losses",
+    "preconditioner",
+    "ridge",
+    "svm",
+    "train",
+]

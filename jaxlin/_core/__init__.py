@@ -1,0 +1,1 @@
+"""The bottom layer: models, results, data access and input checks."""

@@ -1,0 +1,203 @@
+"""Rows, targets, weights and strengths: checked together, and laid out by lane."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from jaxlin._core import checks
+from jaxlin._core.checks import Values, is_traced
+from jaxlin._core.model import Linear, Tree
+from jaxlin._core.precision import along
+from jaxlin._core.result import Fit
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Data:
+    """`X` is `(n, d)`, `y` is `(n,)` or `(n, T)`, and `weight` is None, `(n,)` or like `y`."""
+
+    X: Any
+    y: Any
+    weight: Any
+    finite: bool = field(metadata={"static": True})
+    """Whether `X` is known to be finite, which spares the solver a pass or a copy."""
+
+
+def check_data(
+    X: Any, y: Any, sample_weight: Any, *, labels: bool, dtype: DTypeLike | None = None
+) -> Data:
+    """Check the data, and cast it to one float type. With `labels`, `y` becomes ±1."""
+    X, y = checks.numeric("X", X), checks.numeric("y", y)
+    if X.ndim != 2 or 0 in X.shape:
+        raise ValueError(
+            f"X has shape {X.shape}; pass an (n, d) matrix with at least one row and one column. "
+            "For a single feature, use X[:, None]."
+        )
+    if y.ndim not in (1, 2) or len(y) != len(X) or y.size == 0:
+        raise ValueError(
+            f"y has shape {y.shape}, but X has {len(X)} rows; "
+            f"pass y as ({len(X)},), or ({len(X)}, T) for T targets."
+        )
+    dtype = checks.float_type(X) if dtype is None else dtype
+    weight = None if sample_weight is None else check_weight(sample_weight, y.shape, dtype)
+    if is_traced(weight):
+        # Nobody knows yet which rows count, so the solver reports their bad values.
+        counted = np.zeros(len(X), bool)
+    else:
+        counted = None if weight is None else np.asarray(weight) > 0
+    live = None if counted is None else counted.reshape(len(X), -1).any(axis=1)
+    finite = checks.require_finite("X", X, dtype, live)
+    checks.require_faithful_cast("X", X, dtype, None if is_traced(weight) else live)
+    if labels:
+        y = check_labels(y, counted)
+    else:
+        checks.require_finite("y", y, dtype, counted)
+        checks.require_faithful_cast("y", y, dtype, None if is_traced(weight) else live)
+    return Data(checks.cast(X, dtype), checks.cast(y, dtype), weight, finite)
+
+
+def check_weight(sample_weight: Any, y_shape: tuple[int, ...], dtype: DTypeLike) -> Values:
+    weight = checks.numeric("sample_weight", sample_weight)
+    if weight.shape not in (y_shape[:1], y_shape):
+        raise ValueError(
+            f"sample_weight has shape {weight.shape}; pass one weight a row, {y_shape[:1]}, "
+            f"or the shape of y, {y_shape}."
+        )
+    if not is_traced(weight):
+        values = checks.cast(np.asarray(weight), dtype)
+        holds = np.asarray(np.isfinite(values) & (values >= 0))
+        checks.require("sample_weight", weight, holds, "weights must be finite and not negative.")
+        if not np.asarray(values).any(axis=0).all():
+            raise ValueError("sample_weight is zero in every row; give some row a positive weight.")
+        return values
+    return checks.cast(weight, dtype)
+
+
+def check_labels(y: Values, counted: np.ndarray | None = None) -> Values:
+    """Labels as ±1. Those of rows that are not `counted` may be anything."""
+    if y.dtype == bool:
+        return 2 * y.astype(np.int8) - 1
+    if not is_traced(y):
+        holds = np.asarray(abs(np.asarray(y)) == 1)
+        if counted is not None:
+            holds[~counted] = True
+        remedy = (
+            "labels must be -1 and +1, or booleans. For two classes pass `y == positive_label`; "
+            "for more, `svm.one_vs_rest(y, num_classes)`."
+        )
+        checks.require("y", y, holds, remedy)
+    return y
+
+
+def check_strength(name: str, value: Any, dtype: DTypeLike, *, zero_allowed: bool) -> Values:
+    strength = checks.numeric(name, value)
+    if strength.ndim > 1 or strength.size == 0:
+        raise ValueError(f"{name} has shape {strength.shape}; pass a number or a 1-D grid.")
+    if not is_traced(strength):
+        values = checks.cast(np.asarray(strength), dtype)
+        holds = np.asarray(in_range(values, zero_allowed=zero_allowed))
+        sign = "zero or more" if zero_allowed else "positive"
+        checks.require(name, strength, holds, f"it must be {sign}, and finite in {values.dtype}.")
+        return values
+    return checks.cast(strength, dtype)
+
+
+def in_range(strength: Any, *, zero_allowed: bool) -> Any:
+    return (strength >= 0 if zero_allowed else strength > 0) & (strength < np.inf)
+
+
+def check_init(model: Any, data: Data, strength: Values) -> Linear:
+    """A starting model, or a fit's, spread over the `(K, T)` lanes of a solve."""
+    model = model.model if isinstance(model, Fit) else model
+    if not isinstance(model, Linear):
+        raise TypeError(f"init is a {type(model).__name__}; pass a Linear or an earlier fit.")
+    model, lanes = model.checked(), strength.shape + data.y.shape[1:]
+    if model.w.shape[-1] != data.X.shape[1] or model.lanes not in (lanes, data.y.shape[1:], ()):
+        raise ValueError(
+            f"init has w of shape {model.w.shape}; pass one model of {data.X.shape[1]} features, "
+            f"or one for each lane: {(*lanes, data.X.shape[1])}."
+        )
+    checks.require_finite("init.w", model.w, data.X.dtype, None)
+    checks.require_finite("init.b", model.b, data.X.dtype, None)
+    return Linear.from_flat(spread(model.flat.astype(data.X.dtype), data, strength))
+
+
+def spread(vectors: Array, data: Data, strength: Values) -> Array:
+    """Broadcast one vector, one a target or one a lane to `(K, T, length)`."""
+    full = jnp.broadcast_to(vectors, strength.shape + data.y.shape[1:] + vectors.shape[-1:])
+    return full.reshape(strength.size, -1, vectors.shape[-1])
+
+
+def shape_lanes(tree: Tree, data: Data, strength: Values) -> Tree:
+    """Drop the lane axes of `(K, T, ...)` leaves that the caller's arguments did not have."""
+    lanes = strength.shape + data.y.shape[1:]
+    return jax.tree.map(lambda leaf: leaf.reshape(lanes + leaf.shape[2:]), tree)
+
+
+class Targets(NamedTuple):
+    """Data inside a solver: finite throughout, with one row of `y` for each target."""
+
+    X: Array
+    y: Array
+    """`(T, n)`."""
+    weight: Array
+    """`(n,)` when the targets share it, else `(T, n)`."""
+    valid: Array
+    """`(T,)`: false where the target's input was bad."""
+
+    def map(self, solve: Callable[..., Tree], *by_lane: Any, in_turn: bool = False) -> Tree:
+        """Call `solve(y, weight, valid, *by_lane)` for each target, which is axis 1 of lanes."""
+        shared = self.weight.ndim == 1
+        arguments = (
+            self.y,
+            None if shared else self.weight,
+            self.valid,
+            jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), by_lane),
+        )
+
+        def solve_one(target: Any) -> Tree:
+            y, weight, valid, rest = target
+            return solve(y, self.weight if shared else weight, valid, *rest)
+
+        if len(self.y) == 1:
+            only = solve_one(jax.tree.map(lambda leaf: leaf[0], arguments))
+            return jax.tree.map(lambda leaf: leaf[:, None], only)
+        results = jax.lax.map(solve_one, arguments) if in_turn else jax.vmap(solve_one)(arguments)
+        return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), results)
+
+
+def by_target(data: Data, *, labels: bool) -> Targets:
+    """Find the targets with bad values, and clear whatever rows of zero weight hold.
+
+    Without weights `X` is not copied, so it may still hold the values that made it invalid.
+    """
+    X, y = data.X, data.y.reshape(len(data.y), -1).T
+    sound = (abs(y) == 1) if labels else jnp.isfinite(y)
+    whole = sound
+    if not data.finite:
+        whole &= jnp.isfinite(jnp.sum(jax.lax.stop_gradient(X) * 0, axis=1))[None]
+    y = jnp.where(sound, y, 1)
+    if data.weight is None:
+        # Behind a barrier, or XLA spends seconds folding constants that are this long.
+        ones = jax.lax.optimization_barrier(jnp.ones(len(X), X.dtype))
+        return Targets(X, y, ones, whole.all(axis=1))
+    weight = jnp.atleast_2d(data.weight.T)
+    usable = in_range(weight, zero_allowed=True).all(axis=1) & (weight > 0).any(axis=1)
+    valid = usable & (whole | (weight == 0)).all(axis=1)
+    # A zero weight on a row that holds NaN has no derivative.
+    readable = whole if data.weight.ndim == 2 else whole.all(axis=0, keepdims=True)
+    weight = jnp.where(usable[:, None], jnp.where(readable | (weight > 0), weight, 0), 1)
+    X = X if data.finite else jnp.where(jnp.isfinite(X), X, 0)
+    return Targets(X, y, weight if data.weight.ndim == 2 else weight[0], valid)
+
+
+def tame(residual: Array, weight: Array) -> Array:
+    """Zero the residuals of unweighted rows where their square would overflow."""
+    limit = float(jnp.finfo(residual.dtype).max) ** 0.45
+    return jnp.where((along(weight, residual) > 0) | (abs(residual) < limit), residual, 0)

@@ -1,0 +1,152 @@
+"""The design matrix `[X - shift, 1]`, through which every solver reads its data.
+
+The shift is applied to products and to small blocks of rows, so `X` is never copied. A vector
+`theta` holds `w`, then the bias of the shifted model if there is one.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+
+from jaxlin._core.model import Linear
+from jaxlin._core.precision import (
+    accurate_dot,
+    along,
+    inner,
+    leading_bits,
+    matmul,
+    power_of_two_above,
+)
+from jaxlin._core.rows import fold_blocks, take
+
+# Entries in a block of consecutive rows: 1 MB in float32, which a core's cache holds.
+BLOCK_ENTRIES = 2**18
+# The shift is rounded to 1/8 of a column's spread, so that small integers stay exact.
+SHIFT_BITS = 3
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Design:
+    X: Array
+    shift: Array
+    reach: Array
+    """The largest `|X - shift|` of each column, over the rows of positive weight."""
+    variance: Array
+    """The weighted mean of `(X - shift)²` in each column."""
+    intercept: bool = field(metadata={"static": True})
+
+    @property
+    def features(self) -> int:
+        return self.X.shape[1]
+
+    @property
+    def width(self) -> int:
+        return self.features + self.intercept
+
+    @property
+    def penalised(self) -> Array:
+        """1 for each entry of `theta` that the penalty counts, and 0 for the bias."""
+        return self.extend(jnp.ones_like(self.shift), 0)
+
+    def extend(self, columns: Array, last: Any) -> Array:
+        """Append the bias's entry along the last axis, if there is a bias."""
+        if not self.intercept:
+            return columns
+        end = jnp.broadcast_to(jnp.asarray(last, columns.dtype), columns.shape[:-1])
+        return jnp.concatenate([columns, end[..., None]], axis=-1)
+
+    def bias(self, theta: Array) -> Array:
+        return theta[..., -1] if self.intercept else jnp.zeros(theta.shape[:-1], theta.dtype)
+
+    def scores(self, theta: Array, *, differentiable: bool = False) -> Array:
+        """`(..., width)` to `(..., n)`."""
+        w = theta[..., : self.features]
+        product = inner if differentiable or w.ndim > 1 else _times_rows
+        return product(w, self.X) + (self.bias(theta) - inner(w, self.shift))[..., None]
+
+    def combine(self, coefficients: Array) -> Array:
+        """The sum of the rows times `coefficients`: `(..., n)` to `(..., width)`."""
+        total = coefficients.sum(axis=-1)
+        sums = matmul(coefficients, self.X)
+        return self.extend(sums - total[..., None] * along(self.shift, sums), total)
+
+    def rows(self, index: Array) -> Array:
+        return self.extend(take(self.X, index) - self.shift[None], 1)
+
+    def block(self, start: Array, counted: Array) -> Array:
+        """Consecutive rows from `start`, with zeros for those that are not `counted`."""
+        rows = lax.dynamic_slice_in_dim(self.X, start, len(counted))
+        return jnp.where(counted[:, None], self.extend(rows - self.shift[None], 1), 0)
+
+    def to_model(self, theta: Array, level: Array | float = 0.0) -> Linear:
+        """The model of the unshifted rows, for targets from which `level` had been taken."""
+        w = theta[..., : self.features]
+        if not self.intercept:
+            return Linear(w, self.bias(theta))
+        moved = accurate_dot(w, -along(self.shift, w))
+        return Linear(w, moved.add(level).add(self.bias(theta)).value)
+
+    def from_model(self, model: Linear, level: Array | float = 0.0) -> Array:
+        moved = accurate_dot(model.w, along(self.shift, model.w))
+        return self.extend(model.w, moved.add(model.b).add(-level).value)
+
+
+def block_rows(columns: int) -> int:
+    return max(BLOCK_ENTRIES // columns, 16)
+
+
+def window(values: Array, start: Array, fresh: Array) -> Array:
+    """The part of `values`' last axis that belongs to a block, with zeros for repeated rows."""
+    part = lax.dynamic_slice_in_dim(values, start, len(fresh), axis=-1)
+    return jnp.where(along(fresh, part), part, 0)
+
+
+class _Summary(NamedTuple):
+    first: Array
+    second: Array
+    reach: Array
+
+
+def describe(X: Array, weight: Array, *, intercept: bool) -> Design:
+    """Summarise the columns in one pass. The summary is a constant to differentiation."""
+    values, weight = lax.stop_gradient((X, weight))
+    share = weight / weight.sum()
+    # Measuring from a row keeps a constant column exact, and a large offset out of the squares.
+    origin = values[jnp.argmax(weight)] if intercept else jnp.zeros_like(values[0])
+
+    def add_block(summary: _Summary, start: Array, fresh: Array) -> _Summary:
+        part = window(share, start, fresh)
+        rows = lax.dynamic_slice_in_dim(values, start, len(fresh))
+        rows = jnp.where(part[:, None] > 0, rows - origin[None], 0)
+        return _Summary(
+            summary.first + matmul(part, rows),
+            summary.second + matmul(part, rows * rows),
+            jnp.maximum(summary.reach, abs(rows).max(axis=0)),
+        )
+
+    zero = jnp.zeros_like(origin)
+    summary = fold_blocks(add_block, _Summary(zero, zero, zero), len(X), block_rows(X.shape[1]))
+    if not intercept:
+        return Design(X, zero, summary.reach, summary.second, intercept)
+    variance = jnp.maximum(summary.second - summary.first**2, 0)
+    unit = power_of_two_above(jnp.sqrt(variance))
+    shift = jnp.where(variance > 0, leading_bits(origin + summary.first, unit, SHIFT_BITS), origin)
+    return Design(X, shift, summary.reach + abs(shift - origin), variance, intercept)
+
+
+@custom_vmap
+def _times_rows(w: Array, X: Array) -> Array:
+    # JAX 0.12's matrix-vector product on CPU is five times slower than this fused reduction.
+    return inner(w, X) if jax.__version_info__ < (0, 11) else jnp.sum(X * w[None], axis=1)
+
+
+@_times_rows.def_vmap
+def _times_rows_by_lane(lanes: int, batched: list[bool], w: Array, X: Array) -> tuple[Array, bool]:
+    if lanes == 1:
+        return _times_rows(w[0] if batched[0] else w, X[0] if batched[1] else X)[None], True
+    return jax.vmap(inner, [0 if axis else None for axis in batched])(w, X), True

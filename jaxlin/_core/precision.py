@@ -1,0 +1,79 @@
+"""Full-precision products, and sums that keep the bits that rounding would drop."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+
+def epsilon(dtype: DTypeLike) -> float:
+    return float(jnp.finfo(dtype).eps)
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """`a @ b`, which accelerators may not round to TF32 or bfloat16."""
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def inner(a: Array, b: Array) -> Array:
+    """Contract the last axes: `a @ b.T`, with no transpose for XLA to materialise."""
+    axes = ((a.ndim - 1,), (b.ndim - 1,)), ((), ())
+    return lax.dot_general(a, b, axes, precision=lax.Precision.HIGHEST)
+
+
+def along(vector: Array, like: Array) -> Array:
+    """`vector` with leading axes of length 1, so that it broadcasts with `like` by rank."""
+    return jnp.expand_dims(vector, tuple(range(like.ndim - vector.ndim)))
+
+
+def divide(top: Array | float, bottom: Array, otherwise: Array | float = 0.0) -> Array:
+    """`top / bottom`, or `otherwise` where `bottom` is 0, with finite derivatives there."""
+    zero = bottom == 0
+    return jnp.where(zero, otherwise, top / jnp.where(zero, 1, bottom))
+
+
+def power_of_two_above(x: Array) -> Array:
+    """A power of two in `(x, 2x]`, and 1 for 0. Scaling by it rounds nothing."""
+    info = jnp.finfo(x.dtype)
+    bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{info.bits}"))
+    below = lax.bitcast_convert_type(bits >> info.nmant << info.nmant, x.dtype)
+    return jnp.where(below > 0, 2 * below, 1)
+
+
+def leading_bits(x: Array, bound: Array, bits: int) -> Array:
+    """Round `x` to whole multiples of `bound / 2**bits`, for a power of two `bound >= |x|`.
+
+    Products of such numbers, and short sums of those, are exact in floating point
+    (Ozaki, Ogita, Oishi and Rump, 2012).
+    """
+    unit = jnp.maximum(bound * 2.0**-bits, jnp.finfo(x.dtype).tiny)
+    return jnp.round(x * (1 / unit)) * unit
+
+
+class RunningSum(NamedTuple):
+    """A sum and the rounding errors of its additions (Knuth's two-sum)."""
+
+    high: Array
+    low: Array
+
+    def add(self, term: Array | float, small_term: Array | float = 0.0) -> "RunningSum":
+        high = self.high + term
+        absorbed = high - self.high
+        lost = (self.high - (high - absorbed)) + (term - absorbed)
+        return RunningSum(high, self.low + (lost + small_term))
+
+    @property
+    def value(self) -> Array:
+        return self.high + self.low
+
+
+def accurate_dot(a: Array, b: Array) -> RunningSum:
+    """The dot product over the last axis, to about one and a half times the working precision."""
+    digits = jnp.finfo(a.dtype).nmant + 1
+    a_high, b_high = (leading_bits(x, power_of_two_above(abs(x)), digits // 2) for x in (a, b))
+    exact = a_high * b_high
+    bound = power_of_two_above(jnp.sum(abs(exact), axis=-1, keepdims=True))
+    high = leading_bits(exact, bound, digits - 2)
+    low = (exact - high) + (a_high * (b - b_high) + (a - a_high) * b)
+    return RunningSum(high.sum(-1), low.sum(-1))

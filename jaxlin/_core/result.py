@@ -1,0 +1,140 @@
+"""What a solver returns, and how it says that it failed."""
+
+import enum
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float, Int
+
+from jaxlin._core.checks import is_traced
+from jaxlin._core.model import pick_lanes
+
+
+class Status(enum.IntEnum):
+    """How a lane ended. `Status(int(fit.status)).message` gives the cause and the remedy."""
+
+    CONVERGED = 0
+    ONE_CLASS = 1
+    NO_BOUND = 2
+    MAX_STEPS = 3
+    PRECISION = 4
+    DIVERGED = 5
+    INVALID_INPUT = 6
+
+    @property
+    def message(self) -> str:
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.CONVERGED: "The gap is within the tolerance.",
+    Status.ONE_CLASS: "All weighted rows have one label, so the optimum is w = 0, b = that label.",
+    Status.NO_BOUND: "A user's own objective has no bound on its distance from the optimum.",
+    Status.MAX_STEPS: (
+        "The steps ran out before the gap met the tolerance. Allow more steps; "
+        "after `train`, `fit` gives the exact optimum."
+    ),
+    Status.PRECISION: (
+        "This float type cannot hold an answer that proves the tolerance. Standardise the columns "
+        "of X, use float64 (`with jax.enable_x64(True):`), or raise tol."
+    ),
+    Status.DIVERGED: "The objective grew or overflowed. Lower the optimizer's learning rate.",
+    Status.INVALID_INPUT: (
+        "An input is not finite, or a label, weight or strength is out of range. "
+        "Call outside `jit` and `vmap` for an error that names it."
+    ),
+}
+
+
+class ConvergenceWarning(UserWarning):
+    """A lane of a concrete result did not reach its tolerance."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A solver's result, by lane. A pytree; `fit[k]` and `fit[k, t]` pick lanes."""
+
+    model: Any
+    """A `Linear`; from `jaxlin.train`, the user's own parameters."""
+    strength: Float[Array, "*lanes"]
+    objective: Float[Array, "*lanes"]
+    gap: Float[Array, "*lanes"]
+    """An upper bound on `(objective - optimum) / objective`."""
+    status: Int[Array, "*lanes"]
+    steps: Int[Array, "*lanes"]
+    dual: Float[Array, "*lanes n"] | None = None
+    rank: Int[Array, "*lanes"] | None = None
+    history: Float[Array, "*lanes steps"] | None = None
+
+    @property
+    def converged(self) -> Bool[Array, "*lanes"]:
+        return self.status <= Status.ONE_CLASS.value
+
+    @property
+    def support(self) -> Bool[Array, "*lanes n"]:
+        """Which rows are support vectors."""
+        if self.dual is None:
+            raise AttributeError("Only an SVM's fit has support vectors.")
+        return self.dual > 0
+
+    def __getitem__(self, index: Any) -> "Fit":
+        return pick_lanes(self, self.status.shape, index)
+
+    def __repr__(self) -> str:
+        columns = self.strength, self.objective, self.gap, self.steps, self.status
+        if not all(
+            isinstance(column, Array | np.ndarray | np.generic)
+            and not is_traced(column)
+            and column.shape == np.shape(self.status)
+            for column in columns
+        ):
+            return f"Fit({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+        strength, objective, gap, steps, status = map(np.asarray, columns)
+        lines = [f"{'lane':>7} {'strength':>11} {'objective':>13} {'gap':>8} {'steps':>6}  status"]
+        lines += [
+            f"{','.join(map(str, lane)) or '-':>7} {strength[lane]:11.4g} {objective[lane]:13.7g} "
+            f"{gap[lane]:8.1e} {steps[lane]:6.0f}  {Status(int(status[lane])).name.lower()}"
+            for lane in np.ndindex(status.shape)
+        ]
+        return "\n".join(lines)
+
+
+def first_status(*cases: tuple[Array, Status], otherwise: Status) -> Array:
+    """The status of the first case that holds."""
+    status = jnp.int32(otherwise.value)
+    for holds, outcome in reversed(cases):
+        status = jnp.where(holds, jnp.int32(outcome.value), status)
+    return status
+
+
+def void_unless(valid: Array, fit: Fit) -> Fit:
+    """Turn the numbers of each lane with bad input into NaN, so that none looks plausible."""
+
+    def void(leaf: Array) -> Array:
+        return jnp.where(jnp.expand_dims(valid, range(valid.ndim, leaf.ndim)), leaf, jnp.nan)
+
+    numbers = {
+        name: getattr(fit, name) for name in ("model", "objective", "gap", "dual", "history")
+    }
+    status = jnp.where(valid, fit.status, Status.INVALID_INPUT.value)
+    return replace(fit, status=status, **jax.tree.map(void, numbers))
+
+
+def warn_on_failure(status: Array, gap: Array, caller: str) -> None:
+    """Warn the caller of a public function about concrete lanes that failed."""
+    if is_traced(status):
+        return
+    codes = np.asarray(status)
+    failed = codes > Status.NO_BOUND
+    if not failed.any():
+        return
+    worst = "" if is_traced(gap) else f" (worst gap {np.asarray(gap)[failed].max():.1e})"
+    remedies = " ".join(Status(code).message for code in np.unique(codes[failed]))
+    message = f"{caller}: {failed.sum()} of {failed.size} lanes did not converge{worst}. {remedies}"
+    warnings.warn(message, ConvergenceWarning, stacklevel=3)

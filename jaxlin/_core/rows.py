@@ -1,0 +1,106 @@
+"""Loops over blocks of rows, so that temporaries stay small and work follows the rows in play."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+Carry = TypeVar("Carry")
+
+# Gathered rows: enough for a product to run at full rate, few enough to stay in cache.
+GATHER_BLOCK = 128
+WORD_BITS = 32
+GROUP_WORDS = 32
+
+
+def fold_blocks(
+    step: Callable[[Carry, Array, Array], Carry], carry: Carry, rows: int, size: int
+) -> Carry:
+    """Call `step(carry, start, fresh)` on blocks of `min(size, rows)` consecutive rows.
+
+    The last block is moved back to fit, and `fresh` is false for the rows that it repeats.
+    """
+    if rows <= size:
+        return step(carry, jnp.zeros((), int), jnp.ones(rows, bool))
+
+    def body(block: Array, carry: Carry) -> Carry:
+        start = jnp.minimum(block * size, rows - size)
+        return step(carry, start, start + jnp.arange(size) >= block * size)
+
+    return lax.fori_loop(0, -(-rows // size), body, carry)
+
+
+def is_small(rows: int) -> bool:
+    """Whether masking all rows is cheaper than finding and gathering some."""
+    return rows <= 3 * GATHER_BLOCK
+
+
+class Chosen(NamedTuple):
+    """A mask over the rows, packed so that its k-th true entry is quick to find.
+
+    Searching by group, word and bit is several times faster than `jnp.nonzero`.
+    """
+
+    words: Array
+    ends: Array
+    """How many rows are chosen up to the end of each word."""
+
+    @classmethod
+    def pack(cls, mask: Array) -> "Chosen":
+        bits = jnp.pad(mask, (0, -len(mask) % (WORD_BITS * GROUP_WORDS))).reshape(-1, WORD_BITS)
+        words = jnp.sum(bits.astype(jnp.uint32) << _bit_numbers(), axis=1, dtype=jnp.uint32)
+        return cls(words, jnp.cumsum(lax.population_count(words).astype(jnp.int32)))
+
+    def find(self, first: Array | int, size: int) -> tuple[Array, Array]:
+        """The indices of `size` chosen rows from the `first` on, and which of them are real.
+
+        Past the end, the last chosen row repeats.
+        """
+
+        def count(passed: Array) -> Array:
+            return jnp.sum(passed, axis=1, dtype=jnp.int32)
+
+        wanted = first + jnp.arange(size, dtype=jnp.int32)
+        rank, groups = jnp.minimum(wanted, self.ends[-1] - 1), self.ends.reshape(-1, GROUP_WORDS)
+        group = count(groups[None, :, -1] <= rank[:, None])
+        word = group * GROUP_WORDS + count(take(groups, group) <= rank[:, None])
+        from_here = lax.population_count(take(self.words, word)[:, None] >> _bit_numbers())
+        bit = count(from_here >= (take(self.ends, word) - rank).astype(jnp.uint32)[:, None]) - 1
+        return word * WORD_BITS + bit, wanted == rank
+
+
+def _bit_numbers() -> Array:
+    return jnp.arange(WORD_BITS, dtype=jnp.uint32)[None]
+
+
+def fold_chosen(step: Callable[[Carry, Array, Array], Carry], carry: Carry, mask: Array) -> Carry:
+    """Call `step(carry, index, real)` on blocks of the rows where `mask` is true.
+
+    Blocks are padded with a chosen row, for which `real` is false.
+    """
+    if is_small(len(mask)):
+        return step(carry, jnp.where(mask, jnp.arange(len(mask)), jnp.argmax(mask)), mask)
+    chosen = Chosen.pack(mask)
+    return lax.fori_loop(
+        jnp.int32(0),
+        (chosen.ends[-1] + GATHER_BLOCK - 1) // GATHER_BLOCK,
+        lambda block, carry: step(carry, *chosen.find(block * GATHER_BLOCK, GATHER_BLOCK)),
+        carry,
+    )
+
+
+def take(values: Array, index: Array) -> Array:
+    """`values[index]` for indices known to be in range."""
+    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def only_if(needed: Array, update: Callable[[Carry], Carry], value: Carry) -> Carry:
+    """`update(value)` if `needed`, else `value`.
+
+    Unlike `lax.cond` under `vmap`, this skips the work when no lane needs it, and never
+    copies a shared matrix into every lane.
+    """
+    return lax.while_loop(
+        lambda state: state[0], lambda state: (jnp.array(False), update(state[1])), (needed, value)
+    )[1]

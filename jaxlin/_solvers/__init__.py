@@ -1,0 +1,1 @@
+"""Pure numerical methods. They take checked arrays and never raise."""

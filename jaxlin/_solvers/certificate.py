@@ -1,0 +1,131 @@
+"""A proof of how near an SVM is to its optimum: the duality gap of a model and its duals.
+
+With `v = Σ alpha y x` and `Σ alpha y = 0`, the gap is a sum of terms that are never negative,
+
+    ½‖w - v‖² + Σ (cost · loss(r) + the loss's conjugate - alpha · r),    r = 1 - y f(x),
+
+so it is computed without cancellation. Both `r` and `v` do cancel, by many digits at a large C.
+They are computed from the original `X` by splitting each factor into leading bits, whose products
+are exact, and a small remainder. One pass over `X` serves all lanes.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._core.design import Design, block_rows, window
+from jaxlin._core.model import Linear
+from jaxlin._core.precision import (
+    RunningSum,
+    divide,
+    epsilon,
+    inner,
+    leading_bits,
+    matmul,
+    power_of_two_above,
+)
+from jaxlin._core.rows import fold_blocks
+from jaxlin._solvers.lagrangian import Problem
+
+# Sums of up to 2**12 products of leading bits are exact.
+SUM_BITS = 12
+# The rounding of the costs, the objective and the gap itself, in units of the float type.
+FINAL_ROUNDING = 4.0
+
+
+class Certificate(NamedTuple):
+    """By lane."""
+
+    objective: Array
+    gap: Array
+    shortfall: Array
+    dual_sum: Array
+    """`Σ alpha y x` over the shifted design."""
+
+
+class _Sums(NamedTuple):
+    shortfall: Array
+    signed: RunningSum
+    unsigned: Array
+
+
+def _products(design: Design, y: Array, weight: Array, theta: Array, dual: Array) -> _Sums:
+    bits = (jnp.finfo(theta.dtype).nmant + 1 - SUM_BITS) // 2
+    bound = design.extend(power_of_two_above(design.reach), 1)[None]
+    shift = design.extend(design.shift, 0)[None]
+    terms = theta * bound
+    term_bound = power_of_two_above(abs(terms).max(axis=1, keepdims=True))
+    theta_high = leading_bits(terms, term_bound, bits) / bound
+    theta_parts = jnp.concatenate([theta_high, theta - theta_high])
+    dual_bound = power_of_two_above(dual.max(axis=1, keepdims=True))
+    lanes = len(theta)
+
+    def add_block(sums: _Sums, start: Array, fresh: Array) -> _Sums:
+        size = len(fresh)
+        signs, live = (lax.dynamic_slice_in_dim(v, start, size)[None] for v in (y, weight > 0))
+        rows = design.extend(lax.dynamic_slice_in_dim(design.X, start, size), 1)
+        rows = jnp.where(live.T, rows, shift)
+        high = leading_bits(rows - shift, bound, bits)
+        low = rows - (shift + high)
+        scores = inner(theta_parts, high)
+        shortfall = (1 - signs * scores[:lanes]) - signs * (scores[lanes:] + inner(theta, low))
+        alpha = window(dual, start, fresh)
+        signed = signs * alpha
+        signed_high = leading_bits(signed, dual_bound, bits)
+        pulls = matmul(jnp.concatenate([signed_high, signed - signed_high, alpha]), high)
+        pulls = pulls.reshape(3, lanes, -1)
+        return _Sums(
+            lax.dynamic_update_slice_in_dim(sums.shortfall, shortfall, start, axis=1),
+            sums.signed.add(pulls[0], pulls[1] + matmul(signed, low)),
+            sums.unsigned + pulls[2],
+        )
+
+    zero = jnp.zeros_like(theta)
+    first = _Sums(jnp.zeros_like(dual), RunningSum(zero, zero), zero)
+    return fold_blocks(add_block, first, len(y), min(block_rows(design.width), 2**SUM_BITS))
+
+
+def certify(
+    design: Design, y: Array, weight: Array, costs: Array, model: Linear, dual: Array, squared: bool
+) -> Certificate:
+    """Bound the relative distance from the optimum of `(K,)` lanes that share `y` and `weight`."""
+    eps, features = epsilon(dual.dtype), design.features
+    bits = (jnp.finfo(dual.dtype).nmant + 1 - SUM_BITS) // 2
+    theta = design.from_model(model)
+    sums = _products(design, y, weight, theta, dual)
+    reach = design.extend(design.reach, 1)
+
+    def certify_lane(lane: tuple[Array, ...]) -> tuple[Array, Array]:
+        cost, theta, alpha, shortfall, signed, unsigned = lane
+        problem = Problem(design, y, weight, cost, squared)
+        share = divide(alpha, cost * weight)
+        share = share if squared else jnp.minimum(share, 1)
+        bias, imbalance = design.bias(theta), design.bias(signed)
+        score_error = eps * (abs(bias) / 2 + 2.0**-bits * inner(abs(theta), reach))
+        rows = jnp.maximum(
+            problem.mismatch(shortfall - score_error, share),
+            problem.mismatch(shortfall + score_error, share),
+        )
+        # Duals that do not quite balance are made to, by shrinking the heavier class's.
+        heavier = unsigned + jnp.sign(imbalance) * signed
+        shrink = jnp.minimum(divide(2 * abs(imbalance), design.bias(heavier)), 1)
+        moved = (jnp.sign(imbalance) * shrink * heavier / 2)[:features]
+        # `unsigned` left the low bits out, and the low bits' products were rounded.
+        sum_error = 2.0**-bits * design.reach * (abs(imbalance) + eps * jnp.linalg.norm(alpha))
+        distance = abs(theta[:features] - signed[:features] + moved) + sum_error
+        lost = jnp.where(y * imbalance > 0, alpha, 0) * (shortfall + score_error)
+        if squared:
+            lost -= jnp.where(y * imbalance > 0, alpha, 0) * share * (2 - shrink) / 4
+        gap = problem.total(rows) + shrink * lost.sum() + jnp.sum(distance**2) / 2
+        # A pairwise sum: `problem.total` favours speed over the last digits.
+        objective = problem.squared_norm(theta) / 2 + cost * jnp.sum(
+            weight * problem.loss(shortfall)
+        )
+        return objective, jnp.minimum(divide(gap, objective) + FINAL_ROUNDING * eps, 1)
+
+    dual_sum = sums.signed.value
+    objective, gap = lax.map(
+        certify_lane, (costs, theta, dual, sums.shortfall, dual_sum, sums.unsigned)
+    )
+    return Certificate(objective, gap, sums.shortfall, dual_sum)

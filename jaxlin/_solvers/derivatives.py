@@ -1,0 +1,122 @@
+"""Derivatives of an optimum, from the conditions that make it one.
+
+A family of models supplies a Lagrangian whose gradient vanishes at the optimum, and a solver for
+its Hessian. The implicit function theorem then gives the optimum's derivative, and the envelope
+theorem the objective's. The rule is a JVP that calls itself, so both modes and all orders work,
+and nothing of the solver's iterations is stored.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._core.precision import epsilon
+
+
+class Rule(NamedTuple):
+    lagrangian: Callable[[Any, Any, Any], Array]
+    """`(unknowns, inputs, constants)` to a value for each lane, stationary in the unknowns."""
+    solve: Callable[[Any, Callable[[Any], Any], Any], Any]
+    """`(constants, the Hessian's product, a right-hand side)` to the solution."""
+    objective: Callable[[Any, Any, Any], Array]
+    """Like `lagrangian`, with the objective's derivative at the optimum for its partial one."""
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def optimum(
+    rule: Rule, unknowns: Any, objective: Array, inputs: Any, constants: Any
+) -> tuple[Any, Array]:
+    """Return the `unknowns` and the `objective` as differentiable functions of `inputs`."""
+    return unknowns, objective
+
+
+@optimum.defjvp
+def _optimum_jvp(
+    rule: Rule, primals: tuple[Any, ...], tangents: tuple[Any, ...]
+) -> tuple[tuple[Any, Array], tuple[Any, Array]]:
+    unknowns, objective = optimum(rule, *primals)
+    inputs, constants, nudge = primals[2], primals[3], tangents[2]
+
+    def conditions(unknowns: Any, inputs: Any) -> Any:
+        return jax.grad(lambda at: rule.lagrangian(at, inputs, constants).sum())(unknowns)
+
+    def hessian(vector: Any) -> Any:
+        return jax.jvp(lambda at: conditions(at, inputs), (unknowns,), (vector,))[1]
+
+    upset = jax.jvp(lambda at: conditions(unknowns, at), (inputs,), (nudge,))[1]
+    response = lax.custom_linear_solve(
+        hessian, jax.tree.map(jnp.negative, upset), partial(rule.solve, constants), symmetric=True
+    )
+    change = jax.jvp(lambda at: rule.objective(unknowns, at, constants), (inputs,), (nudge,))[1]
+    return (unknowns, objective), (response, change)
+
+
+def refined(
+    solve: Callable[[Any], Any], product: Callable[[Any], Any], wanted: Any, error: Array
+) -> Any:
+    """Solve with iterative refinement, given the share `error` that one solve gets wrong.
+
+    The number of steps depends on `error` alone, so the result is linear in `wanted`.
+    """
+    target = epsilon(error.dtype) ** 0.5
+
+    def refine(state: tuple[Array, Any]) -> tuple[Array, Any]:
+        left, solution = state
+        step = solve(jax.tree.map(jnp.subtract, wanted, product(solution)))
+        return left * jnp.minimum(error, 0.1), jax.tree.map(jnp.add, solution, step)
+
+    return lax.while_loop(
+        lambda state: state[0] > target, refine, (jnp.minimum(error, 1), solve(wanted))
+    )[1]
+
+
+@jax.custom_jvp
+def _valued(value: Array, surrogate: Array) -> Array:
+    return value
+
+
+_valued.defjvp(lambda primals, tangents: (_valued(*primals), tangents[1]))
+
+
+def with_derivative_of(surrogate: Any, value: Any) -> Any:
+    """`value`, differentiated like `surrogate`: the same quantity by a less accurate formula."""
+    return jax.tree.map(_valued, value, surrogate)
+
+
+def plain_unless_differentiated(
+    plain: Callable[..., Any], differentiable: Callable[..., Any], *arguments: Any
+) -> Any:
+    """Call `plain`, so that a call which nobody differentiates pays nothing for derivatives."""
+    function = jax.custom_jvp(plain)
+    function.defjvp(lambda primals, tangents: jax.jvp(differentiable, primals, tangents))
+    return function(*arguments)
+
+
+def map_lanes(attach: Callable[[Any], Any], lanes: Any) -> Any:
+    """Attach derivatives lane by lane, so that a backward pass holds one lane's matrices."""
+    if len(jax.tree.leaves(lanes)[0]) > 1:
+        return lax.map(jax.checkpoint(attach), lanes)
+    return jax.tree.map(lambda leaf: leaf[None], attach(jax.tree.map(lambda leaf: leaf[0], lanes)))
+
+
+def gated(passes: Array, value: Array) -> Array:
+    """`value`, with no derivative unless it `passes`. A failed lane's NaN stops here."""
+    return with_derivative_of(jnp.where(passes, value, 0), value)
+
+
+def refuse_derivative(function: Callable[..., Any], advice: str, *arguments: Any) -> Any:
+    """Call `function`, and raise an error with `advice` if the call is differentiated."""
+    guarded = jax.custom_jvp(function)
+
+    @guarded.defjvp
+    def refuse(*_: Any) -> NoReturn:
+        raise TypeError(
+            f"This function cannot be differentiated: the derivative of its steps is not the "
+            f"optimum's, and can have the wrong sign. {advice}"
+        )
+
+    return guarded(*arguments)

@@ -1,0 +1,91 @@
+"""One lane of an optax run, with any optimizer, on all rows or on minibatches."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+# A run that ends this many times above its best objective and its start has diverged.
+BLOW_UP = 10.0
+
+Objective = Callable[[Any, Array | None], Array]
+"""From parameters and the rows of a minibatch, or None for all rows, to a scalar."""
+
+
+class Run(NamedTuple):
+    params: Any
+    """The best seen; with minibatches, whose objectives are estimates, the last or the first."""
+    objective: Array
+    history: Array
+    steps: Array
+    diverged: Array
+
+
+class _Loop(NamedTuple):
+    params: Any
+    state: optax.OptState
+    best: Any
+    least: Array
+    history: Array
+    steps: Array
+
+
+def run(
+    objective: Objective,
+    params: Any,
+    optimizer: optax.GradientTransformation,
+    steps: int,
+    *,
+    rows: int,
+    batch_size: int | None,
+    key: Array | None,
+    good_enough: Array | float = -jnp.inf,
+) -> Run:
+    """Take `steps` steps, or stop once a full-batch objective is `good_enough`."""
+    optimizer = optax.with_extra_args_support(optimizer)
+    start = objective(params, None)
+
+    def choose(take_new: Array, new: Any, old: Any) -> Any:
+        return jax.tree.map(lambda a, b: jnp.where(take_new, a, b), new, old)
+
+    def step(loop: _Loop) -> _Loop:
+        batch = None
+        if key is not None and batch_size is not None:
+            batch = jax.random.randint(jax.random.fold_in(key, loop.steps), (batch_size,), 0, rows)
+
+        def value_fn(params: Any) -> Array:
+            return objective(params, batch)
+
+        value, grad = jax.value_and_grad(value_fn)(loop.params)
+        updates, state = optimizer.update(
+            grad, loop.state, loop.params, value=value, grad=grad, value_fn=value_fn
+        )
+        better = (value < loop.least) & (batch is None)
+        return _Loop(
+            optax.apply_updates(loop.params, updates),
+            # A line search's state can start in one float type and go on in another.
+            jax.tree.map(
+                lambda new, old: jnp.asarray(new, jnp.result_type(old)), state, loop.state
+            ),
+            choose(better, loop.params, loop.best),
+            jnp.where(better, value, loop.least),
+            loop.history.at[loop.steps].set(value),
+            loop.steps + 1,
+        )
+
+    history = jnp.zeros(steps + 1, start.dtype)
+    last = lax.while_loop(
+        lambda loop: (loop.steps < steps) & (loop.least > good_enough),
+        step,
+        _Loop(params, optimizer.init(params), params, start, history, jnp.int32(0)),
+    )
+    end = objective(last.params, None)
+    # Entry t becomes the objective after step t, and the last one fills the steps not taken.
+    history = jnp.where(jnp.arange(steps + 1) < last.steps, last.history, end)[1:]
+    diverged = ~(end - start <= BLOW_UP * abs(last.least))
+    better = end < last.least
+    least = jnp.where(better, end, last.least)
+    return Run(choose(better, last.params, last.best), least, history, last.steps, diverged)

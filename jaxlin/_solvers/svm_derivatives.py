@@ -1,0 +1,136 @@
+"""The optimality conditions of one SVM lane.
+
+For the hinge, rows inside the margin pull with their full cost, and rows whose dual is strictly
+between its bounds are constraints that keep them on the margin. The squared hinge is a ridge
+problem on the rows inside the margin.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._core.data import tame
+from jaxlin._core.design import Design, describe
+from jaxlin._core.model import Linear
+from jaxlin._core.precision import epsilon
+from jaxlin._solvers import gram, least_squares, ridge_derivatives
+from jaxlin._solvers.derivatives import Rule, optimum, refined, with_derivative_of
+from jaxlin._solvers.factor import factorise
+from jaxlin._solvers.lagrangian import bias_interval
+from jaxlin._solvers.systems import Saddle, solve_tall_constraints
+
+
+class _Inputs(NamedTuple):
+    X: Array
+    costs: Array
+
+
+class _Constants(NamedTuple):
+    design: Design
+    y: Array
+    inside: Array
+    on_margin: Array
+    weight: Array
+    """The costs of the rows on the margin, which share a dual in that proportion."""
+
+
+def _lagrangian(unknowns: Saddle, inputs: _Inputs, constants: _Constants) -> Array:
+    theta, beta, y = unknowns.theta[0, 0], unknowns.beta[0, 0], constants.y
+    scores = replace(constants.design, X=inputs.X).scores(theta, differentiable=True)
+    residual = jnp.where(constants.inside | constants.on_margin, y - scores, 0)
+    pull = jnp.where(constants.on_margin, beta, y * inputs.costs)
+    return jnp.sum(theta[: constants.design.features] ** 2) / 2 + jnp.sum(pull * residual)
+
+
+def _solve(constants: _Constants, product: Any, wanted: Saddle) -> Saddle:
+    design, weight = constants.design, constants.weight
+    zero = jnp.zeros((), weight.dtype)
+    if gram.is_wide(design.X):
+        rows = gram.centred_rows(design, weight)
+        factor = factorise(rows.gram(), zero, many=False)
+        solution = ridge_derivatives.solve_wide(
+            ridge_derivatives.Constants(design, rows, factor), product, wanted
+        )
+    else:
+        factor = factorise(gram.column_gram(design, weight, few_rows=True), zero, many=False)
+        solution = refined(
+            lambda b: solve_tall_constraints(design, weight, factor, b.theta, -b.beta),
+            product,
+            wanted,
+            factor.error,
+        )
+    unconstrained = Saddle(design.penalised[None, None] * wanted.theta, jnp.zeros_like(wanted.beta))
+    return jax.tree.map(
+        lambda a, b: jnp.where(constants.on_margin.any(), a, b), solution, unconstrained
+    )
+
+
+_HINGE = Rule(_lagrangian, _solve, _lagrangian)
+
+
+def attach_hinge(
+    X: Array,
+    y: Array,
+    costs: Array,
+    model: Linear,
+    objective: Array,
+    dual: Array,
+    *,
+    intercept: bool,
+) -> tuple[Linear, Array, Array]:
+    """Make the model, the objective and the duals differentiable functions of `X` and `costs`."""
+    fixed_X, fixed_costs = lax.stop_gradient((X, costs))
+    at_bound = dual >= fixed_costs * (1 - 8 * epsilon(dual.dtype))
+    on_margin = (dual > 0) & ~at_bound
+    shortfall = 1 - y * model(fixed_X)
+    inside = jnp.where(fixed_costs > 0, at_bound, (shortfall > 0) & jnp.isfinite(shortfall))
+    # With no row on the margin any one row will do: the solve's answer is not used.
+    held = jnp.where(on_margin.any(), on_margin, jnp.arange(len(y)) == jnp.argmax(fixed_costs))
+    weight = jnp.where(held, fixed_costs / fixed_costs.max(), 0)
+    design = describe(fixed_X, weight, intercept=intercept)
+    start = Saddle(
+        design.from_model(model)[None, None], jnp.where(on_margin, y * dual, 0)[None, None]
+    )
+    constants = _Constants(design, y, inside, on_margin, weight)
+    unknowns, objective = optimum(_HINGE, start, objective, _Inputs(X, costs), constants)
+    theta = unknowns.theta[0, 0]
+    if intercept:
+        moving = 1 - y * replace(design, X=X).scores(theta, differentiable=True)
+        low, high = bias_interval(y, fixed_costs, moving, inside)
+        theta = theta.at[-1].add(jnp.where(on_margin.any(), 0, (low + high) / 2))
+    duals = jnp.where(on_margin, y * unknowns.beta[0, 0], jnp.where(inside, costs, 0))
+    return (
+        ridge_derivatives.as_model(design, theta, model),
+        objective,
+        with_derivative_of(duals, dual),
+    )
+
+
+def attach_squared_hinge(
+    X: Array,
+    y: Array,
+    costs: Array,
+    model: Linear,
+    objective: Array,
+    dual: Array,
+    *,
+    intercept: bool,
+) -> tuple[Linear, Array, Array]:
+    fixed_X, half = lax.stop_gradient(X), jnp.full(1, 0.5, X.dtype)
+    active = jnp.where(costs > 0, dual > 0, y * model(fixed_X) < 1)
+    weight = jnp.where(active, costs, 0)
+    system = least_squares.prepare(fixed_X, lax.stop_gradient(weight), half, intercept=intercept)
+    lane, value = ridge_derivatives.attach(
+        Linear(model.w[None, None], model.b[None, None]),
+        objective[None, None],
+        None if system.rows is None else (y * dual)[None, None],
+        ridge_derivatives.Inputs(X, y[None], weight, half),
+        ridge_derivatives.Constants(
+            system.design, system.rows, system.by_factor(lambda factor: factor)
+        ),
+    )
+    model = lane[0, 0]
+    return model, value[0, 0], with_derivative_of(2 * weight * tame(1 - y * model(X), weight), dual)

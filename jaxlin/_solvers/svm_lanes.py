@@ -1,0 +1,93 @@
+"""What every SVM solver does first and last: set the lanes' costs, and report how each ended."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._core.data import in_range
+from jaxlin._core.model import Linear
+from jaxlin._core.precision import divide
+from jaxlin._core.result import Fit, Status, first_status, void_unless
+
+
+class Setup(NamedTuple):
+    weight: Array
+    """Scaled to a mean of 1 over the rows that count."""
+    costs: Array
+    valid: Array
+    only_label: Array
+    """The label of all weighted rows, if they share one and there is a bias; else 0."""
+
+    @property
+    def open(self) -> Array:
+        """The lanes that need solving."""
+        return self.valid & (self.only_label == 0)
+
+
+def prepare(y: Array, weight: Array, valid: Array, C: Array, *, intercept: bool) -> Setup:
+    live = weight > 0
+    rows = live.sum().astype(weight.dtype)
+    relative = weight / weight.max()
+    valid &= in_range(C, zero_allowed=False)
+    positive, negative = (live & (y > 0)).any(), (live & (y < 0)).any()
+    only_label = (positive.astype(y.dtype) - negative.astype(y.dtype)) * intercept
+    return Setup(
+        relative * (rows / relative.sum()), jnp.where(valid, C, 1) / rows, valid, only_label
+    )
+
+
+class Start(NamedTuple):
+    """A warm start by lane: a model, and its duals divided by its C (zeros if it had none)."""
+
+    model: Linear
+    dual: Array
+
+    def at(self, setup: Setup, squared: bool) -> tuple[Linear, Array]:
+        """The model, and duals that are feasible for these lanes. NaN starts cold."""
+        limit = setup.costs[:, None] * setup.weight[None]
+        dual = jnp.nan_to_num(self.dual) * limit.sum(axis=1, keepdims=True)
+        dual = jnp.where(limit > 0, jnp.clip(dual, 0, jnp.inf if squared else limit), 0)
+        return Linear(jnp.nan_to_num(self.model.w), jnp.nan_to_num(self.model.b)), dual
+
+
+def balanced(y: Array, dual: Array) -> Array:
+    """Shrink the heavier class's duals until `Σ alpha y = 0`, as a free bias demands."""
+    positive, negative = (
+        jnp.where(side[None], dual, 0).sum(axis=1, keepdims=True) for side in (y > 0, y < 0)
+    )
+    return dual * divide(
+        jnp.minimum(positive, negative), jnp.where(y[None] > 0, positive, negative)
+    )
+
+
+def report(
+    setup: Setup,
+    C: Array,
+    model: Linear,
+    dual: Array,
+    objective: Array,
+    gap: Array,
+    steps: Array,
+    tol: Array,
+    *,
+    exhausted: Array,
+    diverged: Array | None = None,
+    history: Array | None = None,
+) -> Fit:
+    trivial = setup.only_label != 0
+    model = Linear(jnp.where(trivial, 0, model.w), jnp.where(trivial, setup.only_label, model.b))
+    dual, objective, gap = (jnp.where(trivial, 0, value) for value in (dual, objective, gap))
+    # No objective is negative, so 1 is always a bound.
+    gap = jnp.where(gap <= 1, gap, 1)
+    status = first_status(
+        (trivial, Status.ONE_CLASS),
+        (gap <= tol, Status.CONVERGED),
+        (jnp.array(False) if diverged is None else diverged, Status.DIVERGED),
+        (exhausted, Status.MAX_STEPS),
+        otherwise=Status.PRECISION,
+    )
+    history = None if history is None else jnp.where(trivial, 0, history)
+    return void_unless(
+        setup.valid, Fit(model, C, objective, gap, status, steps, dual, None, history)
+    )

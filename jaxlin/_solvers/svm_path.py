@@ -1,0 +1,171 @@
+"""The exact SVM for one target and a grid of C: solve in ascending order, certify, and repair.
+
+Each C starts from its neighbour's optimum. One accurate pass then certifies all lanes. A lane
+that rounding has led astray starts again from that pass's figures, which is iterative refinement.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._core.design import describe
+from jaxlin._core.model import Linear
+from jaxlin._core.precision import RunningSum, divide, epsilon
+from jaxlin._core.result import Fit
+from jaxlin._solvers import curvature, lagrangian, newton
+from jaxlin._solvers.certificate import certify
+from jaxlin._solvers.lagrangian import Problem
+from jaxlin._solvers.row_space import row_space
+from jaxlin._solvers.svm_lanes import Start, prepare, report
+
+# Rounds of solving and certifying. The first nearly always suffices.
+ROUNDS = 4
+# A warm start softens the hinge to this stiffness, so that rows can cross the margin in bulk.
+WARM_STIFFNESS = 15.0
+# A jump in C by more than this factor is better started as softly as a cold lane.
+LONGEST_JUMP = 100.0
+
+
+class _Lanes(NamedTuple):
+    """Every lane's latest answer, in ascending order of C."""
+
+    model: Linear
+    dual: Array
+    shortfall: Array
+    dual_sum: Array
+    stiffness: Array
+    objective: Array
+    gap: Array
+    steps: Array
+    pending: Array
+
+
+def solve_path(
+    X: Array,
+    y: Array,
+    weight: Array,
+    valid: Array,
+    C: Array,
+    start: Start | None,
+    tol: Array,
+    max_steps: Array,
+    *,
+    intercept: bool,
+    squared: bool,
+    sharp: bool,
+) -> Fit:
+    setup = prepare(y, weight, valid, C, intercept=intercept)
+    design = describe(X, setup.weight, intercept=intercept)
+    space = row_space(design, setup.weight)
+    order = jnp.argsort(setup.costs) if len(C) > 1 else jnp.zeros(1, int)
+    costs, eps = setup.costs[order], epsilon(X.dtype)
+
+    def run_round(carry: tuple[Array, _Lanes]) -> tuple[Array, _Lanes]:
+        number, lanes = carry
+        resume = (number > 0) | (start is not None)
+
+        def solve_lane(
+            previous: tuple[newton.State, Array], inputs: tuple[Array, _Lanes]
+        ) -> tuple[tuple[newton.State, Array], tuple[Array, ...]]:
+            (state, last_cost), (cost, lane) = previous, inputs
+            problem = Problem(space.design, y, setup.weight, cost, squared)
+            own = _Beginning(
+                space.lower(design.from_model(lane.model)),
+                lane.shortfall,
+                problem.clip(divide(lane.dual, cost * setup.weight)),
+                lane.stiffness,
+            )
+            alone = resume | (last_cost * LONGEST_JUMP < cost)
+            beginning, share, dual_sum = jax.tree.map(
+                partial(jnp.where, alone),
+                (own, own.share, RunningSum(space.lower(lane.dual_sum) / cost, 0 * own.theta)),
+                (_follow(problem, state.point, last_cost), state.share, state.dual_sum),
+            )
+            point = lagrangian.restart(problem, *beginning)
+            state = newton.State(point, share, dual_sum, state.curvature)
+            allowed = jnp.where(lane.pending, max_steps - lane.steps, 0)
+            state, outcome = newton.solve(problem, state, tol, allowed, sharp=sharp)
+            theta, share = lagrangian.polish(problem, state.point, 4.0**number)
+            theta = jnp.where(outcome.done, theta, outcome.best)
+            dual = jnp.where(lane.pending, cost * setup.weight * share, lane.dual)
+            result = theta, dual, state.point.stiffness, outcome.steps
+            return (state, jnp.where(outcome.done, cost, 0)), result
+
+        blank = jnp.zeros(space.design.width, X.dtype)
+        point = lagrangian.Iterate(blank, 0 * y, 0 * y, 0 * y, jnp.ones((), X.dtype))
+        state = newton.State(point, 0 * y, RunningSum(blank, blank), curvature.empty(len(y), blank))
+        _, (theta, dual, stiffness, steps) = lax.scan(
+            solve_lane, (state, jnp.zeros((), X.dtype)), (costs, lanes)
+        )
+        new = design.to_model(space.lift(theta))
+        model = Linear(
+            jnp.where(lanes.pending[:, None], new.w, lanes.model.w),
+            jnp.where(lanes.pending, new.b, lanes.model.b),
+        )
+        proof = certify(design, y, setup.weight, costs, model, dual, squared)
+        steps += lanes.steps
+        size = jnp.sum(model.w**2, axis=1)
+        drift = jnp.sum((model.w - proof.dual_sum[:, : design.features]) ** 2, axis=1)
+        astray = (drift > newton.DRIFT**2 * jnp.maximum(tol, eps) * size) & (number == 0)
+        pending = lanes.pending & (~(proof.gap <= tol) | astray) & (steps < max_steps)
+        return number + 1, _Lanes(
+            model,
+            dual,
+            proof.shortfall,
+            proof.dual_sum,
+            stiffness,
+            proof.objective,
+            proof.gap,
+            steps,
+            pending,
+        )
+
+    zero = jnp.zeros_like(costs)
+    model = Linear(jnp.zeros((len(C), design.features), X.dtype), zero)
+    dual = jnp.zeros((len(C), len(y)), X.dtype)
+    shortfall, dual_sum = dual + 1, jnp.zeros((len(C), design.width), X.dtype)
+    stiffness = jax.vmap(
+        lambda cost: lagrangian.first_stiffness(
+            Problem(space.design, y, setup.weight, cost, squared)
+        )
+    )(costs)
+    if start is not None:
+        model, dual = jax.tree.map(lambda leaf: leaf[order], start.at(setup, squared))
+        shortfall = 1 - y[None] * design.scores(design.from_model(model))
+        dual_sum = design.combine(dual * y[None])
+        stiffness = jnp.where(dual.any(axis=1), WARM_STIFFNESS * stiffness, stiffness)
+    steps = jnp.zeros(len(C), jnp.int32)
+    first = _Lanes(
+        model, dual, shortfall, dual_sum, stiffness, zero, zero, steps, setup.open[order]
+    )
+    _, lanes = lax.while_loop(
+        lambda carry: (carry[0] < ROUNDS) & carry[1].pending.any(), run_round, (jnp.int32(0), first)
+    )
+    back = jnp.argsort(order) if len(C) > 1 else order
+    model, dual, objective, gap, steps = jax.tree.map(
+        lambda leaf: leaf[back], (lanes.model, lanes.dual, lanes.objective, lanes.gap, lanes.steps)
+    )
+    return report(setup, C, model, dual, objective, gap, steps, tol, exhausted=steps >= max_steps)
+
+
+class _Beginning(NamedTuple):
+    theta: Array
+    shortfall: Array
+    share: Array
+    stiffness: Array
+
+
+def _follow(problem: Problem, point: lagrangian.Iterate, last_cost: Array) -> _Beginning:
+    """Start from the optimum at a smaller cost."""
+    share, ratio = problem.clip(point.trial), last_cost / problem.cost
+    # With no dual near its bound the data is separated, and the duals no longer grow with C.
+    separated = share.max() < (0.1 if problem.squared else 1)
+    stiffness = jnp.where(
+        separated, point.stiffness * ratio, jnp.minimum(point.stiffness, WARM_STIFFNESS)
+    )
+    return _Beginning(
+        point.theta, point.shortfall, share * jnp.where(separated, ratio, 1), stiffness
+    )

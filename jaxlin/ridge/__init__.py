@@ -1,0 +1,23 @@
+"""Least squares and ridge: `Σ sᵢ (yᵢ - f(xᵢ))² + alpha ‖w‖²`.
+
+`alpha` is scikit-learn's, and 0 gives least squares. The bias is not penalised.
+"""
+
+from jaxlin.ridge._cross_validate import cross_validate
+from jaxlin.ridge._fit import fit, is_unique
+from jaxlin.ridge._inference import Inference, infer
+from jaxlin.ridge._objective import gradient, hessian, objective, score
+from jaxlin.ridge._train import train
+
+__all__ = [
+    "Inference",
+    "cross_validate",
+    "fit",
+    "gradient",
+    "hessian",
+    "infer",
+    "is_unique",
+    "objective",
+    "score",
+    "train",
+]

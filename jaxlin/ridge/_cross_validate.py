@@ -1,0 +1,164 @@
+"""Choose ridge's alpha on held-out rows."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from jaxlin._core import checks
+from jaxlin._core.data import Data, by_target, check_data, shape_lanes
+from jaxlin._core.design import describe
+from jaxlin._core.result import Fit, warn_on_failure
+from jaxlin._shared import selection
+from jaxlin._shared.folds import make_folds
+from jaxlin._shared.scoring import REGRESSION, Scorer, by_lane, find_scorer
+from jaxlin._shared.selection import CrossValidation
+from jaxlin._solvers import least_squares, leave_one_out
+from jaxlin._solvers.derivatives import gated, plain_unless_differentiated, with_derivative_of
+from jaxlin._solvers.factor import Factor
+from jaxlin._solvers.least_squares import Solution
+from jaxlin.ridge._fit import (
+    MAX_STEPS,
+    by_weighting,
+    differentiable_solution,
+    report,
+    solve,
+    usable_alpha,
+)
+
+GRID_SIZE = 32
+# The default grid runs from this share of a typical column's sum of squares, where the penalty
+# hardly acts, to this multiple of all columns' together, where it leaves almost nothing.
+WEAKEST = 1e-6
+STRONGEST = 1e2
+
+
+def cross_validate(
+    X: Float[ArrayLike, "n d"],
+    y: Float[ArrayLike, "n *T"],
+    alpha: Float[ArrayLike, " K"] | None = None,
+    *,
+    folds: int | Iterable[tuple[ArrayLike, ArrayLike]] | None = None,
+    scoring: str | Scorer = "neg_mean_squared_error",
+    per_target: bool = False,
+    sample_weight: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    tol: float | None = None,
+) -> CrossValidation:
+    """Score each `alpha` on held-out rows, and return the best one's fit to all rows.
+
+    `alpha=None` picks a grid that follows the data's scale. `folds` is None for leave-one-out in
+    closed form, a number of folds cut in the rows' order, or `(train, validation)` index pairs.
+    `scoring` is "neg_mean_squared_error", "neg_mean_absolute_error", "r2" or a JAX function of
+    `(scores, y, weight)`. `per_target` chooses an alpha for each column of `y`.
+
+    The scores are differentiable in `X`, `y`, `alpha` and `sample_weight`.
+    """
+    data = check_data(X, y, sample_weight, labels=False)
+    intercept, scorer = (
+        checks.flag("fit_intercept", fit_intercept),
+        find_scorer(scoring, REGRESSION),
+    )
+    per_target = checks.flag("per_target", per_target) and data.y.ndim == 2
+    limits = checks.tolerance(tol, data.X.dtype), np.int32(MAX_STEPS)
+    if len(data.X) < 2:
+        raise ValueError("X has 1 sample; cross-validation needs at least two rows.")
+    data = replace(data, X=jnp.asarray(data.X))
+    grid = (
+        default_grid(data, intercept)
+        if alpha is None
+        else selection.check_grid("alpha", alpha, data, zero_allowed=True)
+    )
+    if folds is None:
+        fits, scores = _leave_one_out(intercept, scorer, per_target, data, grid, *limits)
+        trials = selection.Trial(fits.model, scores, fits.status[None], fits.gap[None])
+    else:
+        splits = make_folds(folds, data, stratified=False)
+        solve_grid = partial(solve, intercept, alpha=grid, tol=limits[0], max_steps=limits[1])
+        trials = selection.run_folds(
+            solve_grid, data, splits, scorer, labels=False, per_target=per_target
+        )
+        fits = solve_grid(
+            replace(data, weight=selection.reweighted(data, np.ones(len(data.X), bool)))
+        )
+    choice = selection.choose(grid, trials.scores, trials.status, larger_is_simpler=True)
+    fit = _pick(fits, choice.index)
+    warn_on_failure(trials.status, trials.gap, "ridge.cross_validate")
+    if folds is not None:
+        warn_on_failure(fit.status, fit.gap, "ridge.cross_validate")
+    if alpha is not None:
+        selection.warn_at_edge(choice, "alpha")
+    by_fold = (None, None) if folds is None else (trials.scores, trials.model)
+    return CrossValidation(
+        jnp.asarray(grid), choice.scores, choice.index, choice.strength, fit, *by_fold
+    )
+
+
+@partial(jax.jit, static_argnums=1)
+def default_grid(data: Data, intercept: bool) -> Array:
+    total, typical, weight = selection.column_scales(data, intercept)
+    return jnp.geomspace(
+        WEAKEST * weight * typical, STRONGEST * weight * total, GRID_SIZE, dtype=data.X.dtype
+    )
+
+
+@jax.jit
+def _pick(fits: Fit, index: Array) -> Fit:
+    return jax.tree.map(
+        lambda leaf: leaf[index, jnp.arange(len(index))] if index.ndim else leaf[index], fits
+    )
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _leave_one_out(
+    intercept: bool,
+    scorer: Scorer,
+    per_target: bool,
+    data: Data,
+    alpha: Array,
+    tol: Array,
+    max_steps: Array,
+) -> tuple[Fit, Array]:
+    """The fits to all rows, and their scores as those of a single fold."""
+    targets = by_target(data, labels=False)
+
+    def plain(
+        X: Array, y: Array, weight: Array, alpha: Array, _: Array, max_steps: Array
+    ) -> tuple[Solution, Array]:
+        system = least_squares.prepare(X, weight, alpha, intercept=intercept)
+
+        def work(factor: Factor) -> tuple[Solution, Array]:
+            solution = least_squares.solve(system, factor, y, max_steps)
+            return solution, leave_one_out.residuals(system, factor, y, solution)
+
+        return system.by_factor(work)
+
+    def differentiable(*arguments: Array) -> tuple[Solution, Array]:
+        X, y, weight, alpha = (gated(arguments[4].any(), value) for value in arguments[:4])
+        surrogate = leave_one_out.differentiable_residuals(
+            describe(X, weight, intercept=intercept), y, weight, alpha
+        )
+        held_out = plain(*lax.stop_gradient(arguments))[1]
+        held_out = jnp.where(weight[None, None] > 0, held_out, lax.stop_gradient(surrogate))
+        return differentiable_solution(intercept, *arguments), with_derivative_of(
+            surrogate, held_out
+        )
+
+    def solve_group(y: Array, weight: Array, valid: Array) -> tuple[Solution, Array]:
+        arguments = targets.X, y, weight, usable_alpha(alpha), valid, max_steps
+        return plain_unless_differentiated(plain, differentiable, *arguments)
+
+    solution, residual = by_weighting(targets, solve_group)
+    fits = report(solution, targets, alpha, tol, solution.steps >= max_steps)
+    y, weight = targets.y[None], jnp.atleast_2d(targets.weight)[None]
+    predictions = y - jnp.where(jnp.isnan(fits.gap)[..., None], jnp.nan, residual)
+    if data.y.ndim == 1:
+        predictions, y, weight = predictions[:, 0], y[:, 0], weight[:, 0]
+    scores = by_lane(scorer, predictions, y, weight, joint=data.y.ndim == 2 and not per_target)
+    return shape_lanes(fits, data, alpha), scores[None]

@@ -1,0 +1,162 @@
+"""The exact, differentiable ridge fit."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float
+
+from jaxlin._core import checks
+from jaxlin._core.data import (
+    Data,
+    Targets,
+    by_target,
+    check_data,
+    check_strength,
+    in_range,
+    shape_lanes,
+)
+from jaxlin._core.model import Tree
+from jaxlin._core.result import Fit, Status, first_status, void_unless, warn_on_failure
+from jaxlin._solvers import least_squares, ridge_derivatives
+from jaxlin._solvers.derivatives import gated, map_lanes, plain_unless_differentiated
+from jaxlin._solvers.factor import factorise
+from jaxlin._solvers.least_squares import Solution
+
+# Each refinement gains at least two digits, and most fits take two steps.
+MAX_STEPS = 20
+
+
+def fit(
+    X: Float[ArrayLike, "n d"],
+    y: Float[ArrayLike, "n *T"],
+    alpha: Float[ArrayLike, "*K"] = 0.0,
+    *,
+    sample_weight: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    tol: float | None = None,
+    max_steps: int = MAX_STEPS,
+) -> Fit:
+    """The optimum of `ridge.objective`, with the rank of the centred `X` and a gap.
+
+    A 1-D `alpha` adds a lane axis K, and `y` of shape `(n, T)` an axis T after it; all lanes share
+    one factorisation. At `alpha = 0` with dependent columns, `w` has the least norm.
+
+    The model and the objective are differentiable in `X`, `y`, `alpha` and `sample_weight`.
+    """
+    data = check_data(X, y, sample_weight, labels=False)
+    strength = check_strength("alpha", alpha, data.X.dtype, zero_allowed=True)
+    limits = checks.tolerance(tol, data.X.dtype), np.int32(checks.count("max_steps", max_steps))
+    result = solve(checks.flag("fit_intercept", fit_intercept), data, strength, *limits)
+    warn_on_failure(result.status, result.gap, "ridge.fit")
+    return result
+
+
+def is_unique(
+    X: Float[ArrayLike, "n d"],
+    alpha: Float[ArrayLike, "*K"] = 0.0,
+    *,
+    sample_weight: Float[ArrayLike, " n"] | None = None,
+    fit_intercept: bool = True,
+) -> Bool[Array, "*K"]:
+    """Whether the Hessian is positive definite, so that the optimum is unique."""
+    X = checks.numeric("X", X)
+    y = np.zeros(X.shape[:1], np.float32)
+    result = fit(X, y, alpha, sample_weight=sample_weight, fit_intercept=fit_intercept)
+    return result.converged & ((result.strength > 0) | (result.rank == X.shape[1]))
+
+
+def by_weighting(targets: Targets, work: Callable[[Array, Array, Array], Tree]) -> Tree:
+    """Call `work(y, weight, valid)` on each group of targets that share their weights."""
+    if targets.weight.ndim == 1:
+        return work(targets.y, targets.weight, targets.valid)
+
+    def alone(y: Array, weight: Array, valid: Array) -> Tree:
+        return jax.tree.map(lambda leaf: leaf[:, 0], work(y[None], weight, valid[None]))
+
+    return targets.map(alone, in_turn=True)
+
+
+def usable_alpha(alpha: Array) -> Array:
+    """The grid, with a good value in place of each bad one, so that no other lane notices."""
+    grid = alpha.reshape(-1)
+    good = in_range(grid, zero_allowed=True)
+    return jnp.where(good, grid, lax.stop_gradient(jnp.where(good, grid, 0).max()))
+
+
+@partial(jax.jit, static_argnums=0)
+def solve(intercept: bool, data: Data, alpha: Array, tol: Array, max_steps: Array) -> Fit:
+    """`fit` on checked arguments."""
+    targets = by_target(data, labels=False)
+
+    def solve_group(y: Array, weight: Array, valid: Array) -> Solution:
+        arguments = targets.X, y, weight, usable_alpha(alpha), valid, max_steps
+        return plain_unless_differentiated(
+            partial(_plain, intercept), partial(differentiable_solution, intercept), *arguments
+        )
+
+    solution = by_weighting(targets, solve_group)
+    return shape_lanes(
+        report(solution, targets, alpha, tol, solution.steps >= max_steps), data, alpha
+    )
+
+
+def report(
+    solution: Solution, targets: Targets, alpha: Array, tol: Array, exhausted: Array, **extra: Any
+) -> Fit:
+    strength = jnp.broadcast_to(alpha.reshape(-1, 1), solution.gap.shape)
+    status = first_status(
+        (solution.gap <= tol, Status.CONVERGED),
+        (exhausted, Status.MAX_STEPS),
+        otherwise=Status.PRECISION,
+    )
+    fit = Fit(
+        solution.model,
+        strength,
+        solution.objective,
+        solution.gap,
+        status,
+        solution.steps,
+        rank=solution.rank,
+        **extra,
+    )
+    return void_unless(in_range(strength, zero_allowed=True) & targets.valid[None], fit)
+
+
+def _plain(
+    intercept: bool, X: Array, y: Array, weight: Array, alpha: Array, _: Array, max_steps: Array
+) -> Solution:
+    system = least_squares.prepare(X, weight, alpha, intercept=intercept)
+    return system.by_factor(lambda factor: least_squares.solve(system, factor, y, max_steps))
+
+
+def differentiable_solution(
+    intercept: bool, X: Array, y: Array, weight: Array, alpha: Array, valid: Array, max_steps: Array
+) -> Solution:
+    system = least_squares.prepare(*lax.stop_gradient((X, weight, alpha)), intercept=intercept)
+    solution = system.by_factor(
+        lambda factor: least_squares.solve(system, factor, lax.stop_gradient(y), max_steps)
+    )
+    X, y, weight, alpha = (gated(valid.any(), value) for value in (X, y, weight, alpha))
+
+    def attach_lane(lane: tuple[Solution, Array]) -> Solution:
+        part, strength = jax.tree.map(lambda leaf: leaf[None], lane)
+        if len(alpha) == 1:
+            factor = system.by_factor(lambda factor: factor)
+        else:
+            factor = factorise(system.gram, lax.stop_gradient(strength[0]), many=False)
+        model, objective = ridge_derivatives.attach(
+            part.model,
+            part.objective,
+            part.beta,
+            ridge_derivatives.Inputs(X, y, weight, strength),
+            ridge_derivatives.Constants(system.design, system.rows, factor),
+        )
+        return jax.tree.map(lambda leaf: leaf[0], part._replace(model=model, objective=objective))
+
+    return map_lanes(attach_lane, (solution, alpha))

@@ -1,0 +1,77 @@
+"""The ridge objective, its closed-form derivatives, and R²."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from jaxlin._core.data import Data, tame
+from jaxlin._core.model import Linear
+from jaxlin._shared import scoring
+from jaxlin._shared.evaluation import check_call, line_up
+from jaxlin._shared.selection import score_lanes
+
+
+def objective(
+    model: Linear,
+    X: Float[ArrayLike, "n d"],
+    y: Float[ArrayLike, "n *T"],
+    alpha: Float[ArrayLike, "*K"] = 0.0,
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> Float[Array, "*lanes"]:
+    """The weighted sum of squared errors, plus `alpha ‖w‖²`."""
+    return _derivative(0, *check_call(model, X, y, sample_weight, alpha, labels=False))
+
+
+def gradient(
+    model: Linear,
+    X: Float[ArrayLike, "n d"],
+    y: Float[ArrayLike, "n *T"],
+    alpha: Float[ArrayLike, "*K"] = 0.0,
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> Linear:
+    """`2 X̂ᵀ S (X̂ ŵ - y) + 2 alpha (w; 0)`, where `X̂ = [X, 1]` and `ŵ = (w; b)`."""
+    return _derivative(1, *check_call(model, X, y, sample_weight, alpha, labels=False))
+
+
+def hessian(
+    model: Linear,
+    X: Float[ArrayLike, "n d"],
+    y: Float[ArrayLike, "n *T"],
+    alpha: Float[ArrayLike, "*K"] = 0.0,
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> Float[Array, "*lanes d+1 d+1"]:
+    """`2 X̂ᵀ S X̂ + 2 alpha diag(1, ..., 1, 0)`. `is_unique` says if it is positive definite."""
+    return _derivative(2, *check_call(model, X, y, sample_weight, alpha, labels=False))
+
+
+@partial(jax.jit, static_argnums=0)
+def _derivative(order: int, model: Linear, data: Data, alpha: Array) -> Any:
+    at = line_up(model, data, alpha, labels=False)
+    residual = tame(at.y - at.scores, at.weight)
+    if order == 0:
+        return (
+            jnp.sum(at.weight * residual**2, axis=-1) + at.strength * at.squared_norm
+        ) * at.poison
+    if order == 1:
+        return at.gradient(-2 * at.weight * residual, 2 * at.strength)
+    return at.hessian(2 * at.weight, 2 * at.strength)
+
+
+def score(
+    model: Linear,
+    X: Float[ArrayLike, "n d"],
+    y: Float[ArrayLike, "n *T"],
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> Float[Array, "*lanes"]:
+    """R², by lane."""
+    model, data, _ = check_call(model, X, y, sample_weight, 0, labels=False)
+    return score_lanes(scoring.r2, model, data, labels=False, per_target=True)

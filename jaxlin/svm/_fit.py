@@ -1,0 +1,168 @@
+"""The exact, differentiable SVM fit."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from jaxlin._core import checks
+from jaxlin._core.checks import Values
+from jaxlin._core.data import (
+    Data,
+    by_target,
+    check_data,
+    check_init,
+    check_strength,
+    shape_lanes,
+    spread,
+)
+from jaxlin._core.model import Linear
+from jaxlin._core.result import Fit, Status, warn_on_failure
+from jaxlin._solvers import svm_derivatives
+from jaxlin._solvers.derivatives import (
+    gated,
+    map_lanes,
+    plain_unless_differentiated,
+    with_derivative_of,
+)
+from jaxlin._solvers.svm_lanes import Start
+from jaxlin._solvers.svm_path import solve_path
+from jaxlin.svm._objective import Loss, is_squared
+
+MAX_STEPS = 1000
+# Up to this many entries in X, steps are so cheap that every fit finds the exact support vectors.
+ALWAYS_SHARP = 2**17
+
+
+@dataclass(frozen=True)
+class Options:
+    intercept: bool
+    squared: bool
+
+
+def fit(
+    X: Float[ArrayLike, "n d"],
+    y: ArrayLike,
+    C: Float[ArrayLike, "*K"],
+    *,
+    sample_weight: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    loss: Loss = "hinge",
+    tol: float | None = None,
+    max_steps: int = MAX_STEPS,
+    init: Linear | Fit | None = None,
+) -> Fit:
+    """The optimum of `svm.objective`, with its duals and a duality gap.
+
+    `C` weighs the mean loss, so it is `n` times scikit-learn's. A 1-D `C` adds a lane axis K, and
+    `y` of shape `(n, T)` an axis T after it. `tol` bounds the relative gap, and defaults to 1e-4
+    in float32 and 1e-8 in float64. `init` is a model or an earlier result of `fit` or `train`.
+
+    The model, the objective and the duals are differentiable in `X`, `C` and `sample_weight`.
+    """
+    data = check_data(X, y, sample_weight, labels=True)
+    strength = check_strength("C", C, data.X.dtype, zero_allowed=False)
+    options = Options(checks.flag("fit_intercept", fit_intercept), is_squared(loss))
+    limits = checks.tolerance(tol, data.X.dtype), np.int32(checks.count("max_steps", max_steps))
+    result = solve(options, data, strength, _check_start(init, data, strength), *limits)
+    warn_on_failure(result.status, result.gap, "svm.fit")
+    return result
+
+
+def _check_start(init: Any, data: Data, strength: Values) -> Start | None:
+    if init is None:
+        return None
+    model = check_init(init, data, strength)
+    shares = jnp.zeros(len(data.X), data.X.dtype)
+    # Duals of other rows say nothing about these.
+    if isinstance(init, Fit) and init.dual is not None and init.dual.shape[-1] == len(data.X):
+        shares = (init.dual / init.strength[..., None]).astype(data.X.dtype)
+    return Start(model, spread(shares, data, strength))
+
+
+@partial(jax.jit, static_argnums=0)
+def solve(
+    options: Options, data: Data, C: Array, start: Start | None, tol: Array, max_steps: Array
+) -> Fit:
+    """`fit` on checked arguments."""
+    targets = by_target(data, labels=True)
+    plain = _path(options, sharp=data.X.size <= ALWAYS_SHARP)
+
+    def solve_target(y: Array, weight: Array, valid: Array, start: Start | None) -> Fit:
+        arguments = targets.X, y, weight, valid, C.reshape(-1), start, tol, max_steps
+        return plain_unless_differentiated(plain, partial(_differentiable, options), *arguments)
+
+    return shape_lanes(targets.map(solve_target, start, in_turn=True), data, C)
+
+
+def _path(options: Options, *, sharp: bool) -> Any:
+    """`solve_path`, with a `vmap` that keeps one `X` and a bounded number of d×d matrices."""
+
+    def solve_one(*arguments: Any) -> Fit:
+        return solve_path(
+            *arguments, intercept=options.intercept, squared=options.squared, sharp=sharp
+        )
+
+    path = custom_vmap(solve_one)
+
+    @path.def_vmap
+    def by_lane(size: int, batched: list[Any], *arguments: Any) -> tuple[Fit, Any]:
+        leaves, tree = jax.tree.flatten(arguments)
+        mapped = jax.tree.leaves(batched)
+
+        def solve_lane(varying: list[Array]) -> Fit:
+            given = iter(varying)
+            lane = [
+                next(given) if axis else leaf for leaf, axis in zip(leaves, mapped, strict=True)
+            ]
+            return path(*tree.unflatten(lane))
+
+        X, y, weight, valid, C, start, *limits = arguments
+        varying = [leaf for leaf, axis in zip(leaves, mapped, strict=True) if axis]
+        if batched[4] and len(varying) == 1 and start is None:
+            # Only C varies: one longer grid, in which each lane starts from its neighbour.
+            grid = path(X, y, weight, valid, C.reshape(-1), None, *limits)
+            fits = jax.tree.map(lambda leaf: leaf.reshape(C.shape + leaf.shape[1:]), grid)
+        elif batched[0] and (TOGETHER or jax.default_backend() != "cpu"):
+            axes = jax.tree.map(lambda axis: 0 if axis else None, tuple(batched))
+            fits = jax.vmap(solve_one, axes)(*arguments)
+        else:
+            fits = lax.map(solve_lane, varying)
+        return fits, jax.tree.map(lambda _: True, fits)
+
+    return path
+
+
+TOGETHER = False
+
+
+def _differentiable(
+    options: Options, X: Array, y: Array, weight: Array, valid: Array, C: Array, *rest: Any
+) -> Fit:
+    fit = _path(options, sharp=True)(*lax.stop_gradient((X, y, weight, valid, C, *rest)))
+    attach = (
+        svm_derivatives.attach_squared_hinge if options.squared else svm_derivatives.attach_hinge
+    )
+    X, y = gated(valid, X), lax.stop_gradient(y)
+
+    def attach_lane(lane: tuple[Fit, Array]) -> Fit:
+        fit, C = lane
+        values = fit.model, fit.objective, fit.dual
+        live = (fit.status != Status.ONE_CLASS.value) & jnp.isfinite(fit.objective)
+        costs = jnp.where(live, C, 1) * weight / weight.sum()
+        # A lane with no derivative is given a harmless problem: the zero model, inside the margin.
+        harmless = Linear(0.0, 0.0), 0.0, lax.stop_gradient(costs)
+        stand_in = jax.tree.map(partial(jnp.where, live), values, harmless)
+        attached = attach(X, y, costs, *stand_in, intercept=options.intercept)
+        surrogate = jax.tree.map(lambda leaf: jnp.where(live, leaf, 0), attached)
+        model, objective, dual = with_derivative_of(surrogate, values)
+        return replace(fit, model=model, objective=objective, dual=dual, strength=C)
+
+    return map_lanes(attach_lane, (fit, C))

@@ -1,0 +1,46 @@
+"""Where rows lie relative to a model's boundary `f(x) = 0` and its margins `f(x) = ±1`."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from jaxlin import losses
+from jaxlin._core import checks
+from jaxlin._core.model import Linear
+from jaxlin._core.precision import along
+from jaxlin._shared.evaluation import check_model
+
+
+def slack(model: Linear, X: Float[ArrayLike, "*n d"], y: ArrayLike) -> Float[Array, "*n_and_lanes"]:
+    """How far each row falls short of its margin, in units of the score: the hinge."""
+    scores = _scores(model, X)
+    if checks.numeric("X", X).ndim == 1:
+        return losses.hinge(scores[None], checks.numeric("y", y)[None])[0]
+    return losses.hinge(scores, y)
+
+
+def margin(model: Linear) -> Float[Array, "*lanes"]:
+    """`1 / ‖w‖`, the distance from the boundary to either margin. Infinite at `w = 0`."""
+    squared = jnp.sum(check_model(model).w ** 2, axis=-1)
+    return jnp.where(squared == 0, jnp.inf, jnp.where(squared == 0, 1, squared) ** -0.5)
+
+
+def distance(model: Linear, X: Float[ArrayLike, "*n d"]) -> Float[Array, "*n_and_lanes"]:
+    """The signed distance `f(x) / ‖w‖` from the boundary."""
+    scores = _scores(model, X)
+    return scores * along(margin(model), scores)
+
+
+def project(model: Linear, X: Float[ArrayLike, "*n d"]) -> Float[Array, "*n_and_lanes d"]:
+    """The nearest point of the boundary to each row. At `w = 0` there is none: NaN."""
+    away = distance(model, X)[..., None]
+    normal = check_model(model).w * margin(model)[..., None]
+    rows = jnp.asarray(checks.numeric("X", X), away.dtype)
+    return jnp.expand_dims(rows, range(rows.ndim - 1, away.ndim - 1)) - away * along(normal, away)
+
+
+def _scores(model: Linear, X: ArrayLike) -> Array:
+    model, rows = check_model(model), checks.numeric("X", X)
+    checks.require_finite("X", rows, model.common_type(rows), None)
+    return model(rows)

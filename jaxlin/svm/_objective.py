@@ -1,0 +1,108 @@
+"""The SVM's objective, its closed-form derivatives, and accuracy."""
+
+from functools import partial
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float, Int
+
+from jaxlin import losses
+from jaxlin._core import checks
+from jaxlin._core.data import Data, tame
+from jaxlin._core.model import Linear
+from jaxlin._shared import scoring
+from jaxlin._shared.evaluation import check_call, line_up
+from jaxlin._shared.selection import score_lanes
+
+Loss = Literal["hinge", "squared_hinge"]
+
+
+def is_squared(loss: Any) -> bool:
+    if not isinstance(loss, str) or loss not in ("hinge", "squared_hinge"):
+        raise ValueError(f"loss is {loss!r}; pass 'hinge' or 'squared_hinge'.")
+    return loss == "squared_hinge"
+
+
+def objective(
+    model: Linear,
+    X: Float[ArrayLike, "n d"],
+    y: ArrayLike,
+    C: Float[ArrayLike, "*K"],
+    *,
+    sample_weight: ArrayLike | None = None,
+    loss: Loss = "hinge",
+) -> Float[Array, "*lanes"]:
+    """`½‖w‖²` plus `C` times the weighted mean loss. `C` is `n` times scikit-learn's."""
+    return _derivative(0, is_squared(loss), *check_call(model, X, y, sample_weight, C, labels=True))
+
+
+def gradient(
+    model: Linear,
+    X: Float[ArrayLike, "n d"],
+    y: ArrayLike,
+    C: Float[ArrayLike, "*K"],
+    *,
+    sample_weight: ArrayLike | None = None,
+    loss: Loss = "hinge",
+) -> Linear:
+    """The objective's gradient. A row exactly on the margin adds nothing, as in `jax.grad`."""
+    return _derivative(1, is_squared(loss), *check_call(model, X, y, sample_weight, C, labels=True))
+
+
+def hessian(
+    model: Linear,
+    X: Float[ArrayLike, "n d"],
+    y: ArrayLike,
+    C: Float[ArrayLike, "*K"],
+    *,
+    sample_weight: ArrayLike | None = None,
+    loss: Loss = "hinge",
+) -> Float[Array, "*lanes d+1 d+1"]:
+    """The objective's Hessian, with the bias last. The hinge adds nothing to the penalty's."""
+    return _derivative(2, is_squared(loss), *check_call(model, X, y, sample_weight, C, labels=True))
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _derivative(order: int, squared: bool, model: Linear, data: Data, C: Array) -> Any:
+    at = line_up(model, data, C, labels=True)
+    cost = at.strength[..., None] * at.weight / at.weight.sum(axis=-1, keepdims=True)
+    scores = tame(at.scores, at.weight)
+    slack = losses.hinge(scores, jnp.broadcast_to(at.y, scores.shape))
+    if order == 0:
+        loss = jnp.sum(cost * (slack**2 if squared else slack), axis=-1)
+        return (at.squared_norm / 2 + loss) * at.poison
+    if order == 1:
+        return at.gradient(-cost * at.y * (2 * slack if squared else slack > 0), 1)
+    return at.hessian(2 * cost * (slack > 0) if squared else None, 1)
+
+
+def score(
+    model: Linear,
+    X: Float[ArrayLike, "n d"],
+    y: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> Float[Array, "*lanes"]:
+    """Accuracy. For `(n, T)` labels the result has no axis T.
+
+    One-vs-rest labels, with one +1 in each row, are predicted by the largest score. Other
+    `(n, T)` labels give the mean of the targets' accuracies.
+    """
+    model, data, _ = check_call(model, X, y, sample_weight, 1, labels=True)
+    return score_lanes(scoring.accuracy, model, data, labels=True, per_target=False)
+
+
+def one_vs_rest(labels: Int[ArrayLike, " n"], num_classes: int) -> Float[Array, "n num_classes"]:
+    """Class indices as ±1 labels, one column for each class. A traced bad index gives NaN."""
+    index, classes = checks.numeric("labels", labels), checks.count("num_classes", num_classes, 2)
+    if index.ndim != 1:
+        raise ValueError(f"labels has shape {index.shape}; pass one class index for each row.")
+    if not checks.is_traced(index):
+        remedy = f"class indices run from 0 to {classes - 1}. `np.unique` can make them."
+        checks.require("labels", index, np.isin(index, np.arange(classes)), remedy)
+    member = jnp.asarray(index)[:, None] == jnp.arange(classes)[None]
+    return jnp.where(member.any(axis=1, keepdims=True), 2.0 * member - 1, jnp.nan)
