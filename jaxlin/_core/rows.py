@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 
 Carry = TypeVar("Carry")
 
@@ -98,9 +100,19 @@ def take(values: Array, index: Array) -> Array:
 def only_if(needed: Array, update: Callable[[Carry], Carry], value: Carry) -> Carry:
     """`update(value)` if `needed`, else `value`.
 
-    Unlike `lax.cond` under `vmap`, this skips the work when no lane needs it, and never
+    Unlike a plain `lax.cond` under `vmap`, this skips the work when no lane needs it, and never
     copies a shared matrix into every lane.
     """
-    return lax.while_loop(
-        lambda state: state[0], lambda state: (jnp.array(False), update(state[1])), (needed, value)
-    )[1]
+
+    def where_needed(old: Carry) -> Carry:
+        return jax.tree.map(lambda new, kept: jnp.where(needed, new, kept), update(old), old)
+
+    return lax.cond(_in_any_lane(needed), where_needed, lambda old: old, value)
+
+
+@custom_vmap
+def _in_any_lane(flag: Array) -> Array:
+    return flag
+
+
+_in_any_lane.def_vmap(lambda size, batched, flags: (_in_any_lane(flags.any()), False))

@@ -103,9 +103,12 @@ def map_lanes(attach: Callable[[Any], Any], lanes: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[None], attach(jax.tree.map(lambda leaf: leaf[0], lanes)))
 
 
-def gated(passes: Array, value: Array) -> Array:
-    """`value`, with no derivative unless it `passes`. A failed lane's NaN stops here."""
-    return with_derivative_of(jnp.where(passes, value, 0), value)
+def gated(X: Array, *others: Array) -> tuple[Array, ...]:
+    """These inputs, with no derivative unless `X` is finite. A bad task's NaN stops here, and
+    never reaches an input that it shares with other tasks."""
+    finite = jnp.isfinite(jnp.sum(lax.stop_gradient(X) * 0))
+    small = (jnp.where(finite, value, lax.stop_gradient(value)) for value in others)
+    return with_derivative_of(jnp.where(finite, X, 0), X), *small
 
 
 def refuse_derivative(function: Callable[..., Any], advice: str, *arguments: Any) -> Any:

@@ -129,7 +129,7 @@ def _leave_one_out(
     targets = by_target(data, labels=False)
 
     def plain(
-        X: Array, y: Array, weight: Array, alpha: Array, _: Array, max_steps: Array
+        X: Array, y: Array, weight: Array, alpha: Array, max_steps: Array
     ) -> tuple[Solution, Array]:
         system = least_squares.prepare(X, weight, alpha, intercept=intercept)
 
@@ -140,7 +140,7 @@ def _leave_one_out(
         return system.by_factor(work)
 
     def differentiable(*arguments: Array) -> tuple[Solution, Array]:
-        X, y, weight, alpha = (gated(arguments[4].any(), value) for value in arguments[:4])
+        X, y, weight, alpha = gated(*arguments[:4])
         surrogate = leave_one_out.differentiable_residuals(
             describe(X, weight, intercept=intercept), y, weight, alpha
         )
@@ -150,8 +150,8 @@ def _leave_one_out(
             surrogate, held_out
         )
 
-    def solve_group(y: Array, weight: Array, valid: Array) -> tuple[Solution, Array]:
-        arguments = targets.X, y, weight, usable_alpha(alpha), valid, max_steps
+    def solve_group(y: Array, weight: Array, _: Array) -> tuple[Solution, Array]:
+        arguments = targets.X, y, weight, usable_alpha(alpha), max_steps
         return plain_unless_differentiated(plain, differentiable, *arguments)
 
     solution, residual = by_weighting(targets, solve_group)

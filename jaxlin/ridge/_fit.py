@@ -94,8 +94,8 @@ def solve(intercept: bool, data: Data, alpha: Array, tol: Array, max_steps: Arra
     """`fit` on checked arguments."""
     targets = by_target(data, labels=False)
 
-    def solve_group(y: Array, weight: Array, valid: Array) -> Solution:
-        arguments = targets.X, y, weight, usable_alpha(alpha), valid, max_steps
+    def solve_group(y: Array, weight: Array, _: Array) -> Solution:
+        arguments = targets.X, y, weight, usable_alpha(alpha), max_steps
         return plain_unless_differentiated(
             partial(_plain, intercept), partial(differentiable_solution, intercept), *arguments
         )
@@ -129,20 +129,20 @@ def report(
 
 
 def _plain(
-    intercept: bool, X: Array, y: Array, weight: Array, alpha: Array, _: Array, max_steps: Array
+    intercept: bool, X: Array, y: Array, weight: Array, alpha: Array, max_steps: Array
 ) -> Solution:
     system = least_squares.prepare(X, weight, alpha, intercept=intercept)
     return system.by_factor(lambda factor: least_squares.solve(system, factor, y, max_steps))
 
 
 def differentiable_solution(
-    intercept: bool, X: Array, y: Array, weight: Array, alpha: Array, valid: Array, max_steps: Array
+    intercept: bool, X: Array, y: Array, weight: Array, alpha: Array, max_steps: Array
 ) -> Solution:
     system = least_squares.prepare(*lax.stop_gradient((X, weight, alpha)), intercept=intercept)
     solution = system.by_factor(
         lambda factor: least_squares.solve(system, factor, lax.stop_gradient(y), max_steps)
     )
-    X, y, weight, alpha = (gated(valid.any(), value) for value in (X, y, weight, alpha))
+    X, y, weight, alpha = gated(X, y, weight, alpha)
 
     def attach_lane(lane: tuple[Solution, Array]) -> Solution:
         part, strength = jax.tree.map(lambda leaf: leaf[None], lane)

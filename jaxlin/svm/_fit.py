@@ -150,7 +150,7 @@ def _differentiable(
     attach = (
         svm_derivatives.attach_squared_hinge if options.squared else svm_derivatives.attach_hinge
     )
-    X, y = gated(valid, X), lax.stop_gradient(y)
+    (X, weight, C), y = gated(X, weight, C), lax.stop_gradient(y)
 
     def attach_lane(lane: tuple[Fit, Array]) -> Fit:
         fit, C = lane
@@ -163,6 +163,7 @@ def _differentiable(
         attached = attach(X, y, costs, *stand_in, intercept=options.intercept)
         surrogate = jax.tree.map(lambda leaf: jnp.where(live, leaf, 0), attached)
         model, objective, dual = with_derivative_of(surrogate, values)
-        return replace(fit, model=model, objective=objective, dual=dual, strength=C)
+        strength = with_derivative_of(C, fit.strength)
+        return replace(fit, model=model, objective=objective, dual=dual, strength=strength)
 
     return map_lanes(attach_lane, (fit, C))
