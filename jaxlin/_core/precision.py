@@ -11,6 +11,11 @@ def epsilon(dtype: DTypeLike) -> float:
     return float(jnp.finfo(dtype).eps)
 
 
+def least_gap(dtype: DTypeLike) -> float:
+    """The rounding of an objective and of its gap, which is added to every gap."""
+    return max(4 * epsilon(dtype), 1e-12)
+
+
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b`, which accelerators may not round to TF32 or bfloat16."""
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)

@@ -22,6 +22,7 @@ from jaxlin._core.precision import (
     epsilon,
     inner,
     leading_bits,
+    least_gap,
     matmul,
     power_of_two_above,
 )
@@ -30,8 +31,6 @@ from jaxlin._solvers.lagrangian import Problem
 
 # Sums of up to 2**12 products of leading bits are exact.
 SUM_BITS = 12
-# The rounding of the costs, the objective and the gap itself, in units of the float type.
-FINAL_ROUNDING = 4.0
 
 
 class Certificate(NamedTuple):
@@ -122,7 +121,7 @@ def certify(
         objective = problem.squared_norm(theta) / 2 + cost * jnp.sum(
             weight * problem.loss(shortfall)
         )
-        return objective, jnp.minimum(divide(gap, objective) + FINAL_ROUNDING * eps, 1)
+        return objective, jnp.minimum(divide(gap, objective) + least_gap(dual.dtype), 1)
 
     dual_sum = sums.signed.value
     objective, gap = lax.map(

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from jaxlin._core.design import Design, block_rows, describe, window
 from jaxlin._core.model import Linear
-from jaxlin._core.precision import divide, epsilon, inner, matmul
+from jaxlin._core.precision import divide, epsilon, inner, least_gap, matmul
 from jaxlin._core.rows import fold_blocks, only_if
 from jaxlin._solvers import gram as grams
 from jaxlin._solvers.factor import Factor, Gram, count_rank
@@ -84,13 +84,15 @@ def solve(system: System, factor: Factor, y: Array, max_steps: Array) -> Solutio
     y = jnp.where(weight[None] > 0, y, 0)
     level = inner(y, weight / total) * design.intercept
     targets = jnp.where(weight[None] > 0, y - level[:, None], 0)
-    spread = inner(targets**2, weight)[None]
+    spread, floor = inner(targets**2, weight)[None], objective_floor(y, weight)[None]
     correct = _tall_correction if system.rows is None else _wide_correction
 
     def refine(state: _Refinement) -> _Refinement:
         new = correct(system, factor, targets, state.estimate)
         rate = divide(new.gain, state.estimate.gain, 1)
-        settled = (new.gain * rate <= (REFINED * eps) ** 2 * spread) | ~(rate < 0.25)
+        settled = new.gain * rate <= (REFINED * eps) ** 2 * spread
+        settled &= new.gain <= REFINED**3 * eps * jnp.maximum(new.objective, floor)
+        settled |= ~(rate < 0.25)
 
         def advance(old: Array, fresh: Array) -> Array:
             return jnp.where(jnp.expand_dims(state.active, range(2, old.ndim)), fresh, old)
@@ -116,7 +118,7 @@ def solve(system: System, factor: Factor, y: Array, max_steps: Array) -> Solutio
     size = total * inner(theta**2, design.extend(design.variance, 1)) + spread
     rounding = 2 * eps * jnp.sqrt(size)
     excess = (jnp.sqrt(GAP_SAFETY * estimate.gain) + rounding) ** 2 + slip + estimate.unreachable
-    gap = divide(excess, jnp.maximum(objective, objective_floor(y, weight)[None]))
+    gap = divide(excess, jnp.maximum(objective, floor)) + least_gap(y.dtype)
     gap = jnp.where(jnp.isfinite(jnp.trace(system.gram.matrix)) & (gap <= 1), gap, 1)
     rank = jnp.broadcast_to(count_rank(system.gram, factor) - design.intercept, lanes)
     if system.rows is None:
@@ -188,9 +190,9 @@ def _wide_correction(system: System, factor: Factor, y: Array, old: _Estimate) -
 
     def measure_unreachable(_: Array) -> Array:
         pull = matmul(null, rows.Z) ** 2
-        # Without a penalty, judge by what any one column alone could still explain.
+        # A tiny penalty magnifies rounding, so also judge by what one column alone could explain.
         alone = divide(pull, jnp.sum(rows.Z**2, axis=0)[None, None]).max(axis=-1)
-        return jnp.where(alpha > 0, divide(1, alpha) * pull.sum(axis=-1), len(rows.Z) * alone)
+        return jnp.minimum(divide(pull.sum(axis=-1), alpha, jnp.inf), len(rows.Z) * alone)
 
     unreachable = only_if(null.any(), measure_unreachable, 0 * gain)
     theta = design.extend(

@@ -107,7 +107,12 @@ def solve(
         progress = lagrangian.measure(problem, point, tol)
 
         factorised = held.jitter == state.curvature.jitter
-        stalled = factorised & (length == 0)
+        stalled = length == 0
+        if sharp:
+            # A step that moves no dual by more than its rounding is no step.
+            duals = problem.total(state.share**2) / old.stiffness
+            stalled |= decrement <= (SHARPNESS * eps) ** 2 * duals
+        stalled &= factorised
         same_rows = (problem.inside(point.trial) == inside).all() & (abs(length - 1) < 0.1)
         solved = same_rows & (held.fraction == 1) | stalled
         settled = factorised & (solved | (decrement <= SETTLED * progress.pending))

@@ -23,8 +23,12 @@ from jaxlin._solvers.svm_lanes import Start, prepare, report
 
 # Rounds of solving and certifying. The first nearly always suffices.
 ROUNDS = 4
+# Duals whose signed sum is more than this many roundings of their total are repaired.
+IMBALANCE = 16.0
 # A warm start softens the hinge to this stiffness, so that rows can cross the margin in bulk.
 WARM_STIFFNESS = 15.0
+# A restart is soft enough that the rounding of the scores moves no dual by much.
+REPAIR_STIFFNESS = 1e3
 # A jump in C by more than this factor is better started as softly as a cold lane.
 LONGEST_JUMP = 100.0
 
@@ -72,11 +76,12 @@ def solve_path(
         ) -> tuple[tuple[newton.State, Array], tuple[Array, ...]]:
             (state, last_cost), (cost, lane) = previous, inputs
             problem = Problem(space.design, y, setup.weight, cost, squared)
+            own_share = problem.clip(divide(lane.dual, cost * setup.weight))
             own = _Beginning(
                 space.lower(design.from_model(lane.model)),
                 lane.shortfall,
-                problem.clip(divide(lane.dual, cost * setup.weight)),
-                lane.stiffness,
+                own_share,
+                jnp.minimum(lane.stiffness, jnp.where(own_share.any(), REPAIR_STIFFNESS * own_share.max(), 2)),
             )
             alone = resume | (last_cost * LONGEST_JUMP < cost)
             beginning, share, dual_sum = jax.tree.map(
@@ -110,6 +115,7 @@ def solve_path(
         size = jnp.sum(model.w**2, axis=1)
         drift = jnp.sum((model.w - proof.dual_sum[:, : design.features]) ** 2, axis=1)
         astray = (drift > newton.DRIFT**2 * jnp.maximum(tol, eps) * size) & (number == 0)
+        astray |= abs(design.bias(proof.dual_sum)) > IMBALANCE * eps * dual.sum(axis=1)
         pending = lanes.pending & (~(proof.gap <= tol) | astray) & (steps < max_steps)
         return number + 1, _Lanes(
             model,

@@ -130,7 +130,7 @@ def _path(options: Options, *, sharp: bool) -> Any:
             # Only C varies: one longer grid, in which each lane starts from its neighbour.
             grid = path(X, y, weight, valid, C.reshape(-1), None, *limits)
             fits = jax.tree.map(lambda leaf: leaf.reshape(C.shape + leaf.shape[1:]), grid)
-        elif batched[0] and (TOGETHER or jax.default_backend() != "cpu"):
+        elif batched[0] and jax.default_backend() != "cpu":
             axes = jax.tree.map(lambda axis: 0 if axis else None, tuple(batched))
             fits = jax.vmap(solve_one, axes)(*arguments)
         else:
@@ -140,7 +140,6 @@ def _path(options: Options, *, sharp: bool) -> Any:
     return path
 
 
-TOGETHER = False
 
 
 def _differentiable(
