@@ -1,0 +1,53 @@
+"""Time jaxlin beside its peers: `python scripts/benchmark.py DATA_FOLDER [SUITE ...]`.
+
+Every contestant runs alone in a fresh process, so its first call and its peak memory are its own.
+"""
+
+import argparse
+import os
+import re
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks import heads, interfaces, regression, sweeps
+from benchmarks.contest import Suite, run_case
+from benchmarks.data import Library
+
+SUITES: dict[str, Suite] = {
+    "sweep": sweeps.hinge,
+    "squared": sweeps.squared_hinge,
+    "single": sweeps.single_fits,
+    "cross-validation": sweeps.cross_validation,
+    "certificates": sweeps.certificates,
+    "scaling": sweeps.scaling,
+    "ridge": regression.cases,
+    "heads": heads.cases,
+    "interfaces": interfaces.cases,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder described in docs/benchmarks.md")
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
+    parser.add_argument("--cases", default="", help="run the cases that match this pattern")
+    parser.add_argument("--skip", default="^$", help="leave out the contestants that match this")
+    parser.add_argument("--timeout", type=float, default=900, help="seconds for one contestant")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"no suite is called {', '.join(unknown)}")
+    # These pin OpenBLAS to old kernels, which would slow the peers.
+    for name in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":
+        os.environ.pop(name, None)
+    print(f"JAX {version('jax')}, scikit-learn {version('scikit-learn')}, {os.cpu_count()} cores")
+    with tempfile.TemporaryDirectory() as cache:
+        library = Library(options.data, Path(cache))
+        for suite in options.suites or SUITES:
+            for case in SUITES[suite](library):
+                if re.search(options.cases, case.title):
+                    run_case(case, options.skip, options.timeout)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,91 @@
+"""Run contestants one at a time, each in its own process, and print them side by side."""
+
+import re
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from joblib.externals.loky import ProcessPoolExecutor
+
+from benchmarks.data import Library
+
+# Warm calls repeat for this long, within these counts, and the median is reported.
+REPEAT_SECONDS = 3.0
+REPEATS = range(3, 50)
+# A peer that compiles nothing and takes this long is timed once.
+ONCE_SECONDS = 15.0
+
+Contestant = Callable[..., Callable[[], Any]]
+"""From a case's data to the call that is timed. Whatever it does first is not."""
+
+
+class Case(NamedTuple):
+    title: str
+    load: Callable[[], tuple[Any, ...]]
+    contestants: dict[str, Contestant]
+    """Names that start with "jaxlin" are compared with the fastest of the others."""
+    judge: Callable[..., str] = lambda *_: ""
+    """From a result and the data to a note on its accuracy."""
+
+
+Suite = Callable[[Library], Iterator[Case]]
+
+
+class Timing(NamedTuple):
+    warm: float
+    first: float
+    memory: float
+    """The peak above the process with its data loaded and JAX started, in sizes of `X`."""
+    note: str
+
+
+def _memory(field: str) -> float:
+    """A figure from Linux's account of this process, in bytes."""
+    status = Path("/proc/self/status")
+    found = re.search(rf"{field}:\s*(\d+)", status.read_text()) if status.exists() else None
+    return 1024 * float(found[1]) if found else np.nan
+
+
+def _measure(case: Case, name: str) -> Timing:
+    warnings.simplefilter("ignore")
+    data = case.load()
+    call = case.contestants[name](*data)
+    jax.jit(lambda x: x @ x)(np.eye(2)).block_until_ready()
+    before = _memory("VmRSS")
+
+    def timed() -> tuple[float, Any]:
+        start = time.perf_counter()
+        result = jax.block_until_ready(call())
+        return time.perf_counter() - start, result
+
+    first, result = timed()
+    memory = (_memory("VmHWM") - before) / data[0].nbytes
+    times = [first] if first > ONCE_SECONDS and not name.startswith("jaxlin") else []
+    while times != [first] and len(times) in range(REPEATS.stop):
+        times.append(timed()[0])
+        if len(times) >= REPEATS.start and sum(times) > REPEAT_SECONDS:
+            break
+    return Timing(float(np.median(times)), first, memory, case.judge(result, *data))
+
+
+def run_case(case: Case, skip: str, timeout: float) -> None:
+    timings = {}
+    for name in case.contestants:
+        if re.search(skip, name):
+            continue
+        pool = ProcessPoolExecutor(1)
+        try:
+            timings[name] = pool.submit(_measure, case, name).result(timeout)
+        except (TimeoutError, ImportError, FileNotFoundError) as error:
+            print(f"{case.title}: {name} did not run: {error!r}")
+        finally:
+            pool.shutdown(kill_workers=True)
+    peers = [timing.warm for name, timing in timings.items() if not name.startswith("jaxlin")]
+    print(f"\n{case.title:<34}{'warm s':>9}{'first s':>9}{'memory/X':>10}{'speed-up':>10}  accuracy")
+    for name, (warm, first, memory, note) in timings.items():
+        ratio = f"{min(peers) / warm:.1f}x" if peers and name.startswith("jaxlin") else ""
+        print(f"  {name:<32}{warm:9.4f}{first:9.2f}{memory:10.1f}{ratio:>10}  {note}", flush=True)

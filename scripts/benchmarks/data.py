@@ -1,0 +1,59 @@
+"""The public data sets that the benchmarks read."""
+
+import csv
+import gzip
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from sklearn.datasets import load_svmlight_file
+
+FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+SHIRT = 6
+
+
+@dataclass(frozen=True)
+class Library:
+    folder: Path
+    cache: Path
+
+    def classes(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Float32 rows and their labels, parsed once so that parsing sets no memory peak."""
+        path = self.cache / f"{name}.npz"
+        if not path.exists():
+            X, labels = self._parse(name)
+            np.savez(path, X=X.astype(np.float32, copy=False), labels=labels)
+            del X
+        with np.load(path) as arrays:
+            loaded = arrays["X"], arrays["labels"]
+        # Linux lets a process forget its peak so far.
+        if (peak := Path("/proc/self/clear_refs")).exists():
+            peak.write_text("5")
+        return loaded
+
+    def binary(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Shirts against the rest for fashion, and else the largest label against the rest."""
+        X, labels = self.classes(name)
+        positive = SHIRT if name == "fashion" else labels.max()
+        return X, np.where(labels == positive, 1, -1).astype(np.float32)
+
+    def optima(self, name: str) -> np.ndarray:
+        """Lower bounds on the objectives of the benchmark sweep."""
+        return np.array(json.loads((self.folder / "optima.json").read_text())[name]["lower"])
+
+    def _parse(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        if name == "fashion":
+            images, labels = (
+                np.frombuffer(gzip.decompress((FASHION / file).read_bytes()), np.uint8, offset=header)
+                for file, header in (("train-images-idx3-ubyte.gz", 16), ("train-labels-idx1-ubyte.gz", 8))
+            )
+            return images.reshape(len(labels), -1) / 255, labels
+        if name == "colon":
+            with gzip.open(self.folder / "tables/colon_alon.csv.gz", "rt") as file:
+                table = np.array(list(csv.reader(file))[1:])
+            return table[:, :-1].astype(float), table[:, -1] == "t"
+        path = self.folder / "libsvm" / name
+        X, labels = load_svmlight_file(path if path.exists() else f"{path}.bz2")
+        return X.toarray(), labels
