@@ -1,6 +1,7 @@
 """Least squares, ridge and the linear SVM as differentiable JAX functions."""
 
 from jaxlin import losses, ridge, svm
+from jaxlin._core.matrix import prepare
 from jaxlin._core.model import Linear
 from jaxlin._core.result import ConvergenceWarning, Fit, Status
 from jaxlin._shared.preconditioner import preconditioner
@@ -18,6 +19,7 @@ __all__ = [
     "Status",
     "losses",
     "preconditioner",
+    "prepare",
     "ridge",
     "svm",
     "train",

@@ -35,10 +35,17 @@ class Features(eqx.Module):
         return features / jnp.linalg.norm(features)
 
 
-def draw_tasks(rng: np.random.Generator, classes: list[np.ndarray], count: int, each: int) -> np.ndarray:
+def draw_tasks(
+    rng: np.random.Generator, classes: list[np.ndarray], count: int, each: int
+) -> np.ndarray:
     """Images of shape `(count, each, 2, 8, 8)`: `each` examples of two classes, for every task."""
     pairs = (rng.choice(len(classes), 2, replace=False) for _ in range(count))
-    return np.array([np.stack([rng.choice(classes[c], each, replace=False) for c in pair], axis=1) for pair in pairs])
+    return np.array(
+        [
+            np.stack([rng.choice(classes[c], each, replace=False) for c in pair], axis=1)
+            for pair in pairs
+        ]
+    )
 
 
 def main(
@@ -59,8 +66,12 @@ def main(
 ) -> None:
     digits, rng = load_digits(), np.random.default_rng(seed)
     images = [digits.images[digits.target == digit].astype(np.float32) / 16 for digit in range(10)]
-    seen = [np.rot90(images[digit], turn, (1, 2)) for digit in train_digits for turn in range(TURNS)]
-    held_out = draw_tasks(rng, [images[digit] for digit in test_digits], test_tasks, shots + queries)
+    seen = [
+        np.rot90(images[digit], turn, (1, 2)) for digit in train_digits for turn in range(TURNS)
+    ]
+    held_out = draw_tasks(
+        rng, [images[digit] for digit in test_digits], test_tasks, shots + queries
+    )
     y = jnp.tile(jnp.array([1.0, -1.0]), shots + queries)
 
     def margins(network: Features, task: Array) -> Array:
@@ -78,7 +89,9 @@ def main(
     optimizer = optax.adam(optax.cosine_decay_schedule(learning_rate, steps))
 
     @eqx.filter_jit
-    def step(network: Features, state: optax.OptState, tasks: Array) -> tuple[Features, optax.OptState]:
+    def step(
+        network: Features, state: optax.OptState, tasks: Array
+    ) -> tuple[Features, optax.OptState]:
         updates, state = optimizer.update(eqx.filter_grad(loss)(network, tasks), state)
         return eqx.apply_updates(network, updates), state
 
@@ -86,7 +99,9 @@ def main(
     state = optimizer.init(eqx.filter(network, eqx.is_array))
     curve = {0: np.asarray(accuracies(network, held_out))}
     for done in range(1, steps + 1):
-        network, state = step(network, state, draw_tasks(rng, seen, tasks_per_step, shots + queries))
+        network, state = step(
+            network, state, draw_tasks(rng, seen, tasks_per_step, shots + queries)
+        )
         if done % max(steps // 10, 1) == 0 or done == steps:
             curve[done] = np.asarray(accuracies(network, held_out))
             print(f"step {done:5}: {curve[done].mean():.1%} on held-out classes", flush=True)
@@ -98,7 +113,12 @@ def main(
 
     figure = Figure(figsize=(5, 3.2))
     axes = figure.subplots()
-    axes.plot(list(curve), [100 * tasks.mean() for tasks in curve.values()], "o-", label=f"trained through the {head} head")
+    axes.plot(
+        list(curve),
+        [100 * tasks.mean() for tasks in curve.values()],
+        "o-",
+        label=f"trained through the {head} head",
+    )
     axes.axhline(100 * curve[0].mean(), color="grey", linestyle="--", label="untrained features")
     axes.set(xlabel="training step", ylabel=f"{shots}-shot accuracy on unseen digits (%)")
     axes.legend(frameon=False)

@@ -16,7 +16,9 @@ from sklearn.datasets import load_digits
 from jaxlin import svm
 
 
-def main(digits: list[int], loss: str, cost: float, test_rows: int, shown: int, seed: int, plot: str) -> None:
+def main(
+    digits: list[int], loss: str, cost: float, test_rows: int, shown: int, seed: int, plot: str
+) -> None:
     X, labels = load_digits(return_X_y=True)
     order = np.random.default_rng(seed).permutation(np.flatnonzero(np.isin(labels, digits)))
     X, y = X[order] / 16, labels[order] == digits[1]
@@ -31,15 +33,20 @@ def main(digits: list[int], loss: str, cost: float, test_rows: int, shown: int, 
     before = scores(ones)
     doubtful = int(jnp.argmin(abs(before)))
     estimated = -np.asarray(jax.grad(lambda weight: scores(weight)[doubtful])(ones))
-    refitted = np.array([scores(weight)[doubtful] - before[doubtful] for weight in 1 - np.eye(len(y))])
+    refitted = np.array(
+        [scores(weight)[doubtful] - before[doubtful] for weight in 1 - np.eye(len(y))]
+    )
     top = np.argsort(-abs(estimated))[:shown]
 
-    print(f"The least certain test digit scores {before[doubtful]:+.3f}. Removing a row changes that by:")
+    print(
+        f"The least certain digit scores {before[doubtful]:+.3f}. Removing a row changes that by:"
+    )
     print("  row  digit  estimated  refitted")
     for row in top:
         print(f"{row:5}{digits[int(y[row])]:7}{estimated[row]:+11.4f}{refitted[row]:+10.4f}")
     matter = estimated != 0
-    print(f"Rank correlation over the {matter.sum()} rows that matter: {spearmanr(estimated[matter], refitted[matter])[0]:.3f}.")
+    agreement = spearmanr(estimated[matter], refitted[matter])[0]
+    print(f"Rank correlation over the {matter.sum()} rows that matter: {agreement:.3f}.")
 
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     left, right = figure.subfigures(1, 2)
@@ -47,7 +54,10 @@ def main(digits: list[int], loss: str, cost: float, test_rows: int, shown: int, 
     axes.axline((0, 0), slope=1, color="grey", linestyle="--", linewidth=1)
     axes.plot(estimated, refitted, "o", markersize=4)
     axes.set(xlabel="change estimated from the gradient", ylabel="change on refitting")
-    pictures = [("test digit", candidates[doubtful]), *((f"{refitted[row]:+.3f}", X[row]) for row in top)]
+    pictures = [
+        ("test digit", candidates[doubtful]),
+        *((f"{refitted[row]:+.3f}", X[row]) for row in top),
+    ]
     for place, (title, picture) in enumerate(pictures, start=1):
         axes = right.add_subplot(2, (len(pictures) + 1) // 2, place, title=title)
         axes.imshow(picture.reshape(8, 8), cmap="gray_r")

@@ -16,7 +16,9 @@ from sklearn.datasets import load_diabetes
 from jaxlin import ridge
 
 
-def main(noise_columns: int, splits: int, steps: int, learning_rate: float, seed: int, plot: str) -> None:
+def main(
+    noise_columns: int, splits: int, steps: int, learning_rate: float, seed: int, plot: str
+) -> None:
     rng = np.random.default_rng(seed)
     real, y = load_diabetes(return_X_y=True, scaled=False)
     X = np.c_[real, rng.normal(size=(len(y), noise_columns))]
@@ -36,14 +38,18 @@ def main(noise_columns: int, splits: int, steps: int, learning_rate: float, seed
         sweep = ridge.fit(rows[train], target[train], grid).model
         best = grid[jnp.argmax(ridge.score(sweep, rows[validation], target[validation]))]
 
-        def step(carry: tuple[Array, optax.OptState], _: None) -> tuple[tuple[Array, optax.OptState], Array]:
+        def step(
+            carry: tuple[Array, optax.OptState], _: None
+        ) -> tuple[tuple[Array, optax.OptState], Array]:
             log_alpha, state = carry
             value, gradient = jax.value_and_grad(error)(log_alpha, validation)
             updates, state = optimizer.update(gradient, state)
             return (log_alpha + updates, state), jnp.stack([value, error(log_alpha, test)])
 
         start = jnp.full(X.shape[1], jnp.log(best))
-        (log_alpha, _), errors = jax.lax.scan(step, (start, optimizer.init(start)), length=steps + 1)
+        (log_alpha, _), errors = jax.lax.scan(
+            step, (start, optimizer.init(start)), length=steps + 1
+        )
         return errors, log_alpha, best
 
     runs = [tune(rng.permutation(len(y))) for _ in range(splits)]
@@ -52,7 +58,8 @@ def main(noise_columns: int, splits: int, steps: int, learning_rate: float, seed
     print(f"Mean squared error over {splits} splits   validation   test")
     for name, at in ("grid search, one alpha", 0), ("gradient, one for each feature", -1):
         print(f"{name:<35}{errors[:, at, 0].mean():10.0f}{errors[:, at, 1].mean():7.0f}")
-    print(f"The test error falls by {gain.mean():.0f} ± {gain.std() / splits**0.5:.0f} (standard error).")
+    doubt = gain.std() / splits**0.5
+    print(f"The test error falls by {gain.mean():.0f} ± {doubt:.0f} (standard error).")
 
     figure = Figure(figsize=(9, 3.2), layout="constrained")
     left, right = figure.subplots(1, 2)

@@ -33,7 +33,9 @@ def geometry() -> None:
     print("Geometry. Take w = (1, 2), b = 3 and the point x = (4, 2), so f(x) = 11.")
     model, x = Linear(np.array([1.0, 2.0]), np.array(3.0)), np.array([4.0, 2.0])
     foot = svm.project(model, x)
-    check("The signed distance is f(x)/|w| = 11/sqrt(5) = 4.92.", svm.distance(model, x), 11 / 5**0.5)
+    check(
+        "The signed distance is f(x)/|w| = 11/sqrt(5) = 4.92.", svm.distance(model, x), 11 / 5**0.5
+    )
     check("The projection x - f(x) w/|w|^2 lies on the boundary...", model(foot), 0)
     check("...at that same distance from x.", np.linalg.norm(x - foot), 11 / 5**0.5)
     check("The margin, from f = 0 to f = 1, is 1/|w|.", svm.margin(model), 1 / 5**0.5)
@@ -47,11 +49,17 @@ def soft_margin(rng: np.random.Generator) -> None:
     model, alpha, cost = fit.model, np.asarray(fit.dual), C / len(y)
     margins, slack = y * model(X), svm.slack(model, X, y)
     check("The least slack that a row allows is its hinge.", slack, np.maximum(0, 1 - margins))
-    check("So this is the hinge objective.", model.w @ model.w / 2 + C * slack.mean(), fit.objective)
+    check(
+        "So this is the hinge objective.", model.w @ model.w / 2 + C * slack.mean(), fit.objective
+    )
     check("At the optimum, w = sum(alpha y x)...", model.w, (alpha * y) @ X)
     check("...and sum(alpha y) = 0.", alpha @ y, 0)
     check("Rows with 0 < alpha < C/n lie on the margin.", margins[(alpha > 0) & (alpha < cost)], 1)
-    check("The dual value sum(alpha) - |w|^2/2 meets the objective.", alpha.sum() - model.w @ model.w / 2, fit.objective)
+    check(
+        "The dual value sum(alpha) - |w|^2/2 meets the objective.",
+        alpha.sum() - model.w @ model.w / 2,
+        fit.objective,
+    )
 
 
 if __name__ == "__main__":

@@ -72,6 +72,10 @@ def svm_qp(X, y, C, weight=None, squared=False, intercept=True):
     x = np.array(clarabel.DefaultSolver(P, linear, bounds, limits, cones, settings).solve().x)
     w = x[:d] / scale
     b = x[d] * intercept - w @ mean
+    # The squared hinge is ridge on the rows inside the margin, which sharpens Clarabel's answer.
+    for _ in range(5 * squared):
+        inside = cost * (signs * (rows @ w + b) < 1 + 1e-12)
+        w, b = ridge_solution(rows, signs, 0.5, inside, intercept)
     return w, b, svm_objective(w, b, X, y, C, weight, squared)
 
 

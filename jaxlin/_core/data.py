@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 
 from jaxlin._core import checks
 from jaxlin._core.checks import Values, is_traced
+from jaxlin._core.matrix import Matrix, as_matrix, check_values, finite_rows, map_values
 from jaxlin._core.model import Linear, Tree
 from jaxlin._core.precision import along
 from jaxlin._core.result import Fit
@@ -33,7 +34,7 @@ def check_data(
     X: Any, y: Any, sample_weight: Any, *, labels: bool, dtype: DTypeLike | None = None
 ) -> Data:
     """Check the data, and cast it to one float type. With `labels`, `y` becomes ±1."""
-    X, y = checks.numeric("X", X), checks.numeric("y", y)
+    X, y = as_matrix(X), checks.numeric("y", y)
     if X.ndim != 2 or 0 in X.shape:
         raise ValueError(
             f"X has shape {X.shape}; pass an (n, d) matrix with at least one row and one column. "
@@ -46,14 +47,14 @@ def check_data(
         )
     dtype = checks.float_type(X) if dtype is None else dtype
     weight = None if sample_weight is None else check_weight(sample_weight, y.shape, dtype)
+    counted: np.ndarray | None
     if is_traced(weight):
         # Nobody knows yet which rows count, so the solver reports their bad values.
         counted = np.zeros(len(X), bool)
     else:
         counted = None if weight is None else np.asarray(weight) > 0
-    live = None if counted is None else counted.reshape(len(X), -1).any(axis=1)
-    finite = checks.require_finite("X", X, dtype, live)
-    checks.require_faithful_cast("X", X, dtype, None if is_traced(weight) else live)
+    live = None if counted is None else np.asarray(counted.reshape(len(X), -1).any(axis=1))
+    finite = check_values(X, dtype, live)
     if labels:
         y = check_labels(y, counted)
     else:
@@ -143,7 +144,7 @@ def shape_lanes(tree: Tree, data: Data, strength: Values) -> Tree:
 class Targets(NamedTuple):
     """Data inside a solver: finite throughout, with one row of `y` for each target."""
 
-    X: Array
+    X: Matrix
     y: Array
     """`(T, n)`."""
     weight: Array
@@ -181,7 +182,7 @@ def by_target(data: Data, *, labels: bool) -> Targets:
     sound = (abs(y) == 1) if labels else jnp.isfinite(y)
     whole = sound
     if not data.finite:
-        whole &= jnp.isfinite(jnp.sum(jax.lax.stop_gradient(X) * 0, axis=1))[None]
+        whole &= finite_rows(X)[None]
     y = jnp.where(sound, y, 1)
     if data.weight is None:
         # Behind a barrier, or XLA spends seconds folding constants that are this long.
@@ -193,7 +194,7 @@ def by_target(data: Data, *, labels: bool) -> Targets:
     # A zero weight on a row that holds NaN has no derivative.
     readable = whole if data.weight.ndim == 2 else whole.all(axis=0, keepdims=True)
     weight = jnp.where(usable[:, None], jnp.where(readable | (weight > 0), weight, 0), 1)
-    X = X if data.finite else jnp.where(jnp.isfinite(X), X, 0)
+    X = X if data.finite else map_values(lambda x: jnp.where(jnp.isfinite(x), x, 0), X)
     return Targets(X, y, weight if data.weight.ndim == 2 else weight[0], valid)
 
 

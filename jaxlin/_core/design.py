@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 
+from jaxlin._core.matrix import Matrix, combine_rows, times_rows
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import (
     accurate_dot,
@@ -22,6 +22,7 @@ from jaxlin._core.precision import (
     power_of_two_above,
 )
 from jaxlin._core.rows import fold_blocks, take
+from jaxlin._core.sparse import SparseMatrix
 
 # Entries in a block of consecutive rows: 1 MB in float32, which a core's cache holds.
 BLOCK_ENTRIES = 2**18
@@ -32,10 +33,10 @@ SHIFT_BITS = 3
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Design:
-    X: Array
+    X: Matrix
     shift: Array
     reach: Array
-    """The largest `|X - shift|` of each column, over the rows of positive weight."""
+    """A bound on `|X - shift|` in each column, over the rows of positive weight."""
     variance: Array
     """The weighted mean of `(X - shift)²` in each column."""
     intercept: bool = field(metadata={"static": True})
@@ -66,13 +67,13 @@ class Design:
     def scores(self, theta: Array, *, differentiable: bool = False) -> Array:
         """`(..., width)` to `(..., n)`."""
         w = theta[..., : self.features]
-        product = inner if differentiable or w.ndim > 1 else _times_rows
-        return product(w, self.X) + (self.bias(theta) - inner(w, self.shift))[..., None]
+        products = times_rows(w, self.X, differentiable=differentiable)
+        return products + (self.bias(theta) - inner(w, self.shift))[..., None]
 
-    def combine(self, coefficients: Array) -> Array:
+    def combine(self, coefficients: Array, *, differentiable: bool = False) -> Array:
         """The sum of the rows times `coefficients`: `(..., n)` to `(..., width)`."""
         total = coefficients.sum(axis=-1)
-        sums = matmul(coefficients, self.X)
+        sums = combine_rows(coefficients, self.X, differentiable=differentiable)
         return self.extend(sums - total[..., None] * along(self.shift, sums), total)
 
     def rows(self, index: Array) -> Array:
@@ -112,41 +113,40 @@ class _Summary(NamedTuple):
     reach: Array
 
 
-def describe(X: Array, weight: Array, *, intercept: bool) -> Design:
+def origin(X: Array, weight: Array, *, intercept: bool) -> Array:
+    """A weighted row. Measured from it, a constant column is exactly 0 and no offset is large."""
+    return X[jnp.argmax(weight)] if intercept else jnp.zeros_like(X[0])
+
+
+def describe(X: Matrix, weight: Array, *, intercept: bool) -> Design:
     """Summarise the columns in one pass. The summary is a constant to differentiation."""
     values, weight = lax.stop_gradient((X, weight))
     share = weight / weight.sum()
-    # Measuring from a row keeps a constant column exact, and a large offset out of the squares.
-    origin = values[jnp.argmax(weight)] if intercept else jnp.zeros_like(values[0])
+    if isinstance(X, SparseMatrix):
+        mean = combine_rows(share, values) * intercept
+        # Zero weights must clear even a row whose squares overflow.
+        squares = values.map(lambda entries: jnp.minimum(entries**2, jnp.finfo(X.dtype).max))
+        variance = jnp.maximum(combine_rows(share, squares) - mean**2, 0)
+        return Design(X, mean, jnp.full_like(mean, jnp.inf), variance, intercept)
+    start_row = origin(values, weight, intercept=intercept)
 
     def add_block(summary: _Summary, start: Array, fresh: Array) -> _Summary:
         part = window(share, start, fresh)
         rows = lax.dynamic_slice_in_dim(values, start, len(fresh))
-        rows = jnp.where(part[:, None] > 0, rows - origin[None], 0)
+        rows = jnp.where(part[:, None] > 0, rows - start_row[None], 0)
         return _Summary(
             summary.first + matmul(part, rows),
             summary.second + matmul(part, rows * rows),
             jnp.maximum(summary.reach, abs(rows).max(axis=0)),
         )
 
-    zero = jnp.zeros_like(origin)
+    zero = jnp.zeros_like(start_row)
     summary = fold_blocks(add_block, _Summary(zero, zero, zero), len(X), block_rows(X.shape[1]))
     if not intercept:
         return Design(X, zero, summary.reach, summary.second, intercept)
     variance = jnp.maximum(summary.second - summary.first**2, 0)
     unit = power_of_two_above(jnp.sqrt(variance))
-    shift = jnp.where(variance > 0, leading_bits(origin + summary.first, unit, SHIFT_BITS), origin)
-    return Design(X, shift, summary.reach + abs(shift - origin), variance, intercept)
-
-
-@custom_vmap
-def _times_rows(w: Array, X: Array) -> Array:
-    # JAX 0.12's matrix-vector product on CPU is five times slower than this fused reduction.
-    return inner(w, X) if jax.__version_info__ < (0, 11) else jnp.sum(X * w[None], axis=1)
-
-
-@_times_rows.def_vmap
-def _times_rows_by_lane(lanes: int, batched: list[bool], w: Array, X: Array) -> tuple[Array, bool]:
-    if lanes == 1:
-        return _times_rows(w[0] if batched[0] else w, X[0] if batched[1] else X)[None], True
-    return jax.vmap(inner, [0 if axis else None for axis in batched])(w, X), True
+    shift = jnp.where(
+        variance > 0, leading_bits(start_row + summary.first, unit, SHIFT_BITS), start_row
+    )
+    return Design(X, shift, summary.reach + abs(shift - start_row), variance, intercept)

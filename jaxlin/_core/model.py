@@ -11,7 +11,9 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxlin._core import checks
+from jaxlin._core.matrix import Matrix, as_matrix, times_rows
 from jaxlin._core.precision import along, inner
+from jaxlin._core.sparse import SparseMatrix
 
 Tree = TypeVar("Tree")
 
@@ -40,9 +42,9 @@ class Linear:
 
     def __call__(self, X: Float[ArrayLike, "*n d"]) -> Float[Array, "*n_and_lanes"]:
         """Scores: `(n, *lanes)` for a matrix, and `(*lanes,)` for a single row."""
-        model, rows = self.checked(), checks.numeric("X", X)
+        model, rows = self.checked(), as_matrix(X)
         dtype = model.common_type(rows)
-        if rows.ndim == 2:
+        if rows.ndim == 2 and not isinstance(rows, SparseMatrix):
             checks.require_faithful_cast("X", rows, dtype)
         return _scores(model, checks.cast(rows, dtype))
 
@@ -84,7 +86,7 @@ class Linear:
         if rows.ndim not in (1, 2) or rows.shape[-1] != features:
             raise ValueError(
                 f"X has shape {rows.shape}, but the model has {features} features; "
-                f"pass an (n, {features}) matrix."
+                f"pass an (n, {features}) matrix. For a single feature, use X[:, None]."
             )
         if jnp.issubdtype(rows.dtype, jnp.floating):
             return np.promote_types(self.w.dtype, checks.float_type(rows))
@@ -92,6 +94,10 @@ class Linear:
 
 
 @jax.jit
-def _scores(model: Linear, rows: Array) -> Array:
-    scores = inner(rows, model.w.astype(rows.dtype))
+def _scores(model: Linear, rows: Matrix) -> Array:
+    w = model.w.astype(rows.dtype)
+    if isinstance(rows, SparseMatrix):
+        scores = jnp.moveaxis(times_rows(w, rows, differentiable=True), -1, 0)
+    else:
+        scores = inner(rows, w)
     return scores + along(model.b, scores)

@@ -97,6 +97,15 @@ def take(values: Array, index: Array) -> Array:
     return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def select_lanes(chosen: Array, new: Carry, old: Carry) -> Carry:
+    """`new` in the `chosen` lanes and `old` in the rest. Lanes are each leaf's leading axes."""
+
+    def select(first: Array, second: Array) -> Array:
+        return jnp.where(jnp.expand_dims(chosen, range(chosen.ndim, first.ndim)), first, second)
+
+    return jax.tree.map(select, new, old)
+
+
 def only_if(needed: Array, update: Callable[[Carry], Carry], value: Carry) -> Carry:
     """`update(value)` if `needed`, else `value`.
 
@@ -105,14 +114,15 @@ def only_if(needed: Array, update: Callable[[Carry], Carry], value: Carry) -> Ca
     """
 
     def where_needed(old: Carry) -> Carry:
-        return jax.tree.map(lambda new, kept: jnp.where(needed, new, kept), update(old), old)
+        return select_lanes(needed, update(old), old)
 
-    return lax.cond(_in_any_lane(needed), where_needed, lambda old: old, value)
+    return lax.cond(in_any_lane(needed), where_needed, lambda old: old, value)
 
 
 @custom_vmap
-def _in_any_lane(flag: Array) -> Array:
+def in_any_lane(flag: Array) -> Array:
+    """`flag`; under `vmap`, whether it holds in any lane."""
     return flag
 
 
-_in_any_lane.def_vmap(lambda size, batched, flags: (_in_any_lane(flags.any()), False))
+in_any_lane.def_vmap(lambda size, batched, flags: (in_any_lane(flags.any()), False))

@@ -8,8 +8,9 @@ from jax import Array, lax
 from jaxlin._core import checks
 from jaxlin._core.checks import Values
 from jaxlin._core.data import Data, by_target, check_data, check_strength, in_range
+from jaxlin._core.matrix import Matrix, as_matrix, combine_rows, require_dense, times_rows
 from jaxlin._core.model import Linear
-from jaxlin._core.precision import along, inner, matmul
+from jaxlin._core.precision import along, matmul
 
 
 def check_model(model: Any) -> Linear:
@@ -26,7 +27,7 @@ def check_call(
 ) -> tuple[Linear, Data, Values]:
     """Check the arguments of an objective: the SVM's with `labels`, else ridge's."""
     name = "C" if labels else "alpha"
-    model, X = check_model(model), checks.numeric("X", X)
+    model, X = check_model(model), as_matrix(X)
     data = check_data(X, y, sample_weight, labels=labels, dtype=model.common_type(X))
     strength = check_strength(name, strength, data.X.dtype, zero_allowed=not labels)
     targets, lanes = data.y.shape[1:], model.lanes
@@ -41,7 +42,7 @@ def check_call(
 
 class Evaluation(NamedTuple):
     model: Linear
-    X: Array
+    X: Matrix
     y: Array
     weight: Array
     strength: Array
@@ -50,7 +51,7 @@ class Evaluation(NamedTuple):
 
     @property
     def scores(self) -> Array:
-        return inner(self.model.w, self.X) + self.model.b[..., None]
+        return times_rows(self.model.w, self.X, differentiable=True) + self.model.b[..., None]
 
     @property
     def squared_norm(self) -> Array:
@@ -58,11 +59,15 @@ class Evaluation(NamedTuple):
 
     def gradient(self, by_score: Array, penalty: Array | float) -> Linear:
         """From the derivative by each score, and the factor of `w` that the penalty adds."""
-        w = matmul(by_score, self.X) + jnp.expand_dims(penalty * self.poison, -1) * self.model.w
+        w = (
+            combine_rows(by_score, self.X, differentiable=True)
+            + jnp.expand_dims(penalty * self.poison, -1) * self.model.w
+        )
         return Linear(w, by_score.sum(axis=-1) * self.poison)
 
     def hessian(self, by_score: Array | None, penalty: Array | float) -> Array:
         """From the second derivative by each score. Lanes that share it share one product."""
+        require_dense(self.X, "The Hessian", "Use `jax.jvp` of the gradient for its products.")
         rows = jnp.pad(self.X, ((0, 0), (0, 1)), constant_values=1)
         identity = jnp.diag(jnp.ones(rows.shape[1], rows.dtype).at[-1].set(0))
         scale = (penalty * self.poison)[..., None, None]

@@ -71,7 +71,7 @@ def _from_pairs(folds: Any, rows: int) -> Folds:
         usable = index.ndim == 1 and index.size and np.issubdtype(index.dtype, np.integer)
         if not usable or index.min() < 0 or index.max() >= rows:
             raise ValueError(
-                f"folds[{number}] must pair two non-empty lists of row indices from 0 to {rows - 1}."
+                f"folds[{number}] must pair non-empty lists of row indices, from 0 to {rows - 1}."
             )
         return np.bincount(index, minlength=rows).astype(np.int32)
 

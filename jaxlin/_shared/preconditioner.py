@@ -14,8 +14,10 @@ from jaxtyping import Float
 from jaxlin._core import checks
 from jaxlin._core.data import Data, by_target, check_data, check_strength
 from jaxlin._core.design import describe
+from jaxlin._core.matrix import as_matrix
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import along, divide, inner, matmul
+from jaxlin._core.sparse import is_matrix_free
 from jaxlin._solvers.row_space import row_space
 from jaxlin._solvers.whitening import whiten
 
@@ -28,8 +30,8 @@ class PreconditionerState(NamedTuple):
     scale: Array
     """`(*lanes, m)`."""
     span: Array | None
-    """For wide data, orthonormal rows that span it. Only the damping acts outside them."""
-    shift: Array
+    """For wide data, rows that span it. Only the damping acts outside them."""
+    mean: Array
     damping: Array
 
 
@@ -46,7 +48,11 @@ def preconditioner(
     `damping = 1 / C`; for ridge's divided by `2 Σs`, pass `alpha / Σs`. A 1-D `damping` serves a
     model whose first lane axis matches it. Chain this before a step size or momentum.
     """
-    X = checks.numeric("X", X)
+    X = as_matrix(X)
+    if is_matrix_free(X):
+        raise ValueError(
+            f"X has shape {X.shape}, too large to whiten; `train` handles such data itself."
+        )
     data = check_data(X, np.zeros(X.shape[:1], np.float32), sample_weight, labels=False)
     grid = check_strength("damping", damping, data.X.dtype, zero_allowed=True)
     state = _factorise(data, grid, checks.flag("fit_intercept", fit_intercept))
@@ -54,7 +60,7 @@ def preconditioner(
     def update(
         updates: Linear, state: PreconditionerState, params: Linear | None = None
     ) -> tuple[Linear, PreconditionerState]:
-        lanes, features = state.damping.shape, len(state.shift)
+        lanes, features = state.damping.shape, len(state.mean)
         if not isinstance(updates, Linear):
             raise TypeError(f"The gradient is a {type(updates).__name__}; pass that of a Linear.")
         if updates.lanes[: len(lanes)] != lanes or updates.w.shape[-1] != features:
@@ -67,11 +73,11 @@ def preconditioner(
         step = Linear.from_flat(matmul(scale**2 * inner(updates.flat, state.basis), state.basis))
         if state.span is None:
             return step, state
-        centred = updates.w - updates.b[..., None] * along(state.shift, updates.w)
+        centred = updates.w - updates.b[..., None] * along(state.mean, updates.w)
         outside = (centred - matmul(inner(centred, state.span), state.span)) * divide(1, damping)[
             ..., None
         ]
-        return Linear(step.w + outside, step.b - inner(outside, state.shift)), state
+        return Linear(step.w + outside, step.b - inner(outside, state.mean)), state
 
     return optax.GradientTransformation(lambda params: state, update)
 
@@ -82,8 +88,8 @@ def _factorise(data: Data, damping: Array, intercept: bool) -> PreconditionerSta
     design = describe(clean.X, clean.weight, intercept=intercept)
     damping = jax.lax.stop_gradient(damping)
     whitening = whiten(design, clean.weight, damping.reshape(-1))
+    assert whitening.basis is not None
     basis = jnp.where(clean.valid[0], design.to_model(whitening.basis).flat, jnp.nan)
+    mean = matmul(clean.weight / clean.weight.sum(), clean.X) * intercept
     scale = whitening.scale.reshape(*damping.shape, -1)
-    return PreconditionerState(
-        basis, scale, row_space(design, clean.weight).basis, design.shift, damping
-    )
+    return PreconditionerState(basis, scale, row_space(design, clean.weight).basis, mean, damping)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlin._core.data import tame
 from jaxlin._core.precision import divide
 
 Scorer = Callable[[Array, Array, Array], Array]
@@ -15,11 +16,12 @@ Scorer = Callable[[Array, Array, Array], Array]
 
 def _mean(values: Array, weight: Array) -> Array:
     """The weighted mean over the rows, by target."""
-    return jnp.sum(weight * jnp.where(weight > 0, values, 0), axis=0) / weight.sum(axis=0)
+    counted = (weight > 0) | jnp.isfinite(values)
+    return jnp.sum(weight * jnp.where(counted, values, 0), axis=0) / weight.sum(axis=0)
 
 
 def _error(scores: Array, y: Array, weight: Array) -> Array:
-    return jnp.where(weight > 0, y - scores, 0)
+    return tame(y - scores, weight)
 
 
 def _one_vs_rest(y: Array, weight: Array) -> Array:

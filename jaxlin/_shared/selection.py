@@ -12,6 +12,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from jaxlin._core.checks import is_traced
+from jaxlin._core.compilation import at_top_level
 from jaxlin._core.data import Data, by_target, check_strength
 from jaxlin._core.design import describe
 from jaxlin._core.model import Linear
@@ -104,7 +105,7 @@ def run_folds(
         return Trial(fit.model, scores, fit.status, fit.gap)
 
     # A Python loop lets the folds and the final fit share one compiled solver.
-    if is_traced(jnp.zeros(())):
+    if not at_top_level():
         return jax.lax.map(run, folds)
     return _stack([run(Folds(*fold)) for fold in zip(*jax.device_get(folds), strict=True)])
 
@@ -116,7 +117,7 @@ def _stack(trials: list[Trial]) -> Trial:
 
 class Choice(NamedTuple):
     scores: Array
-    index: Array
+    best: Array
     strength: Array
     at_edge: Array
 

@@ -9,6 +9,7 @@ They are computed from the original `X` by splitting each factor into leading bi
 are exact, and a small remainder. One pass over `X` serves all lanes.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -27,6 +28,7 @@ from jaxlin._core.precision import (
     power_of_two_above,
 )
 from jaxlin._core.rows import fold_blocks
+from jaxlin._core.sparse import SparseMatrix
 from jaxlin._solvers.lagrangian import Problem
 
 # Sums of up to 2**12 products of leading bits are exact.
@@ -47,9 +49,38 @@ class _Sums(NamedTuple):
     shortfall: Array
     signed: RunningSum
     unsigned: Array
+    """`Σ alpha x`."""
 
 
-def _products(design: Design, y: Array, weight: Array, theta: Array, dual: Array) -> _Sums:
+class _Errors(NamedTuple):
+    """Bounds on the rounding of the sums."""
+
+    shortfall: Array
+    signed: Array
+    mean: Array
+    """Of a weighted mean of rows that is taken from `unsigned`."""
+
+
+def _sparse_products(
+    design: Design, y: Array, weight: Array, theta: Array, dual: Array
+) -> tuple[_Sums, _Errors]:
+    """Sparse sums are short, so plain products and a bound on their rounding will do."""
+    eps, sizes = (
+        epsilon(theta.dtype),
+        replace(design, X=design.X.map(abs), shift=-abs(design.shift)),
+    )
+    shortfall = jnp.where(weight[None] > 0, 1 - y[None] * design.scores(theta), 0)
+    signed = design.combine(y[None] * dual)
+    score_error = jnp.where(weight[None] > 0, eps * (1 + sizes.scores(abs(theta))), 0)
+    sum_error = eps * sizes.combine(dual)[:, : design.features]
+    sums = _Sums(shortfall, RunningSum(signed, 0 * signed), design.combine(dual))
+    return sums, _Errors(score_error, sum_error, jnp.zeros(len(dual), dual.dtype))
+
+
+def _dense_products(
+    design: Design, y: Array, weight: Array, theta: Array, dual: Array
+) -> tuple[_Sums, _Errors]:
+    eps = epsilon(theta.dtype)
     bits = (jnp.finfo(theta.dtype).nmant + 1 - SUM_BITS) // 2
     bound = design.extend(power_of_two_above(design.reach), 1)[None]
     shift = design.extend(design.shift, 0)[None]
@@ -82,26 +113,29 @@ def _products(design: Design, y: Array, weight: Array, theta: Array, dual: Array
 
     zero = jnp.zeros_like(theta)
     first = _Sums(jnp.zeros_like(dual), RunningSum(zero, zero), zero)
-    return fold_blocks(add_block, first, len(y), min(block_rows(design.width), 2**SUM_BITS))
+    sums = fold_blocks(add_block, first, len(y), min(block_rows(design.width), 2**SUM_BITS))
+    # Only the low bits' products were rounded, and `unsigned` left those bits out.
+    low = 2.0**-bits * design.extend(design.reach, 1)
+    score_error = eps * (abs(design.bias(theta)) / 2 + inner(abs(theta), low))
+    low = jnp.broadcast_to(low[: design.features], (lanes, design.features))
+    return sums, _Errors(score_error, eps * jnp.linalg.norm(dual, axis=1, keepdims=True) * low, low)
 
 
 def certify(
     design: Design, y: Array, weight: Array, costs: Array, model: Linear, dual: Array, squared: bool
 ) -> Certificate:
     """Bound the relative distance from the optimum of `(K,)` lanes that share `y` and `weight`."""
-    eps, features = epsilon(dual.dtype), design.features
-    bits = (jnp.finfo(dual.dtype).nmant + 1 - SUM_BITS) // 2
-    theta = design.from_model(model)
-    sums = _products(design, y, weight, theta, dual)
-    reach = design.extend(design.reach, 1)
+    features, theta = design.features, design.from_model(model)
+    products = _sparse_products if isinstance(design.X, SparseMatrix) else _dense_products
+    sums, errors = products(design, y, weight, theta, dual)
 
-    def certify_lane(lane: tuple[Array, ...]) -> tuple[Array, Array]:
-        cost, theta, alpha, shortfall, signed, unsigned = lane
+    def certify_lane(lane: tuple[Array, Array, Array, _Sums, _Errors]) -> tuple[Array, Array]:
+        cost, theta, alpha, (shortfall, running, unsigned), error = lane
+        signed, score_error = running.value, error.shortfall
         problem = Problem(design, y, weight, cost, squared)
         share = divide(alpha, cost * weight)
         share = share if squared else jnp.minimum(share, 1)
-        bias, imbalance = design.bias(theta), design.bias(signed)
-        score_error = eps * (abs(bias) / 2 + 2.0**-bits * inner(abs(theta), reach))
+        imbalance = design.bias(signed)
         rows = jnp.maximum(
             problem.mismatch(shortfall - score_error, share),
             problem.mismatch(shortfall + score_error, share),
@@ -110,8 +144,7 @@ def certify(
         heavier = unsigned + jnp.sign(imbalance) * signed
         shrink = jnp.minimum(divide(2 * abs(imbalance), design.bias(heavier)), 1)
         moved = (jnp.sign(imbalance) * shrink * heavier / 2)[:features]
-        # `unsigned` left the low bits out, and the low bits' products were rounded.
-        sum_error = 2.0**-bits * design.reach * (abs(imbalance) + eps * jnp.linalg.norm(alpha))
+        sum_error = error.signed + abs(imbalance) * error.mean
         distance = abs(theta[:features] - signed[:features] + moved) + sum_error
         lost = jnp.where(y * imbalance > 0, alpha, 0) * (shortfall + score_error)
         if squared:
@@ -123,8 +156,5 @@ def certify(
         )
         return objective, jnp.minimum(divide(gap, objective) + least_gap(dual.dtype), 1)
 
-    dual_sum = sums.signed.value
-    objective, gap = lax.map(
-        certify_lane, (costs, theta, dual, sums.shortfall, dual_sum, sums.unsigned)
-    )
-    return Certificate(objective, gap, sums.shortfall, dual_sum)
+    objective, gap = lax.map(certify_lane, (costs, theta, dual, sums, errors))
+    return Certificate(objective, gap, sums.shortfall, sums.signed.value)

@@ -13,7 +13,9 @@ from typing import Any, NamedTuple, NoReturn
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 
+from jaxlin._core.matrix import Matrix, finite_rows, map_values
 from jaxlin._core.precision import epsilon
 
 
@@ -91,9 +93,40 @@ def plain_unless_differentiated(
     plain: Callable[..., Any], differentiable: Callable[..., Any], *arguments: Any
 ) -> Any:
     """Call `plain`, so that a call which nobody differentiates pays nothing for derivatives."""
-    function = jax.custom_jvp(plain)
-    function.defjvp(lambda primals, tangents: jax.jvp(differentiable, primals, tangents))
+    function = jax.custom_jvp(lambda *primals: _lanes_first(plain(*primals)))
+
+    @function.defjvp
+    def rule(primals: Any, tangents: Any) -> Any:
+        values, changes = jax.jvp(differentiable, primals, tangents)
+        return _lanes_first(values), changes
+
     return function(*arguments)
+
+
+@custom_vmap
+def _batch_first(tree: Any) -> Any:
+    return tree
+
+
+@_batch_first.def_vmap
+def _batch_every_leaf(size: int, batched: list[Any], tree: Any) -> tuple[Any, Any]:
+    def spread(leaf: Array, has_axis: bool) -> Array:
+        return leaf if has_axis else jnp.broadcast_to(leaf, (size, *leaf.shape))
+
+    return _batch_first(jax.tree.map(spread, tree, batched[0])), jax.tree.map(lambda _: True, tree)
+
+
+@jax.custom_jvp
+def _lanes_first(tree: Any) -> Any:
+    """The identity, except that under `vmap` every leaf has its batch on the first axis.
+
+    JAX takes a custom rule's batch axes from the plain function. If the rule puts them elsewhere,
+    and the sizes happen to agree, the derivative is silently transposed.
+    """
+    return _batch_first(tree)
+
+
+_lanes_first.defjvp(lambda primals, tangents: (_lanes_first(*primals), tangents[0]))
 
 
 def map_lanes(attach: Callable[[Any], Any], lanes: Any) -> Any:
@@ -103,12 +136,12 @@ def map_lanes(attach: Callable[[Any], Any], lanes: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[None], attach(jax.tree.map(lambda leaf: leaf[0], lanes)))
 
 
-def gated(X: Array, *others: Array) -> tuple[Array, ...]:
+def gated(X: Matrix, *others: Array) -> tuple[Array, ...]:
     """These inputs, with no derivative unless `X` is finite. A bad task's NaN stops here, and
     never reaches an input that it shares with other tasks."""
-    finite = jnp.isfinite(jnp.sum(lax.stop_gradient(X) * 0))
+    finite = finite_rows(X).all()
     small = (jnp.where(finite, value, lax.stop_gradient(value)) for value in others)
-    return with_derivative_of(jnp.where(finite, X, 0), X), *small
+    return map_values(lambda x: _valued(x, jnp.where(finite, x, 0)), X), *small
 
 
 def refuse_derivative(function: Callable[..., Any], advice: str, *arguments: Any) -> Any:

@@ -23,6 +23,8 @@ from jaxlin._core.rows import only_if
 CHOLESKY_ERROR = 0.02
 # Singular values within this many roundings of the largest count as zero.
 RANK_ROUNDINGS = 8.0
+# A rank is clear when the cut-off is under this share of the smallest singular value kept.
+CLEAR_RANK = 0.02
 # A factor serves larger alphas while its solves for them lose less than this share.
 SPECTRUM_ERROR = 1e-3
 
@@ -48,6 +50,8 @@ class Factor(NamedTuple):
     """Rows that span the null space, orthonormal in their penalised part, then zero rows."""
     error: Array
     """About the share of a solve that is wrong."""
+    murky: Array
+    """Whether the singular values fade into rounding, so that `null` may hold real directions."""
 
     def diagonal(self, alpha: Array) -> Array:
         """`(K,)` to `(K, m)`."""
@@ -84,17 +88,17 @@ def factorise(
     unit = _inverse_cholesky(matrix * scale[:, None] * scale[None] + _diagonal(added))
     error = inner(jnp.sum(unit**2, axis=0), eps + CHOLESKY_ERROR * gram.noise * scale**2 * ~empty)
     basis, null = unit * jnp.where(empty, 0, scale)[None], _diagonal(empty.astype(alpha.dtype))
+    factor = Factor(basis, jnp.zeros_like(scale), alpha, null, error, jnp.array(False))
     if exact:
-        basis, null, error = only_if(
-            ~(error <= CHOLESKY_ERROR) | thorough,
-            lambda _: _from_rows(gram._replace(matrix=matrix), alpha),
-            (basis, null, error),
-        )
-    basis = jnp.where(jnp.isfinite(error), basis, _diagonal(scale))
+        needed = ~(error <= CHOLESKY_ERROR) | thorough
+        factor = only_if(needed, lambda _: _from_rows(gram._replace(matrix=matrix), alpha), factor)
+    factor = factor._replace(
+        basis=jnp.where(jnp.isfinite(factor.error), factor.basis, _diagonal(scale))
+    )
     if not many:
-        return Factor(basis, jnp.zeros_like(scale), alpha, null, error)
-    rotation, values, _ = lapack.svd(jnp.nan_to_num(basis * gram.penalised[None]))
-    return Factor(matmul(rotation.T, basis), values**2, alpha, null, error + SPECTRUM_ERROR)
+        return factor
+    rotation, values, _ = lapack.svd(jnp.nan_to_num(factor.basis * gram.penalised[None]))
+    return factor._replace(basis=matmul(rotation.T, factor.basis), spectrum=values**2)
 
 
 def count_rank(gram: Gram, factor: Factor) -> Array:
@@ -128,8 +132,8 @@ def _inverse_cholesky(matrix: Array) -> Array:
     return _inverse_triangle(lapack.cholesky(matrix))
 
 
-def _from_rows(gram: Gram, alpha: Array) -> tuple[Array, Array, Array]:
-    """The basis, the null space and the error, to the accuracy of a QR factorisation of `Z`."""
+def _from_rows(gram: Gram, alpha: Array) -> Factor:
+    """A factor to the accuracy of a QR factorisation of `Z`."""
     eps, squares = epsilon(alpha.dtype), jnp.diagonal(gram.matrix)
     scale = lax.rsqrt(jnp.where(squares == 0, 1, squares))
     values, vectors = lapack.eigh(gram.matrix * scale[:, None] * scale[None])
@@ -155,7 +159,8 @@ def _from_rows(gram: Gram, alpha: Array) -> tuple[Array, Array, Array]:
     # The unpenalised bias moves with each null vector, so that the scores stay the same.
     bias = (1 - gram.penalised) * scale**2
     null -= matmul(null, gram.matrix) * bias[None]
-    return basis, null, jnp.asarray(CHOLESKY_ERROR, alpha.dtype)
+    error = jnp.asarray(CHOLESKY_ERROR, alpha.dtype)
+    return Factor(basis, jnp.zeros_like(scale), alpha, null, error, blur > CLEAR_RANK)
 
 
 def _orthonormal_rows(rows: Array, used: Array) -> Array:

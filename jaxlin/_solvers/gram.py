@@ -1,7 +1,6 @@
-"""Weighted Gram matrices of a design: of its columns when tall, and of its rows when wide."""
+"""The weighted Gram matrix of a design's columns, in one pass over blocks of rows."""
 
 import itertools
-from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -15,10 +14,6 @@ from jaxlin._solvers.factor import Gram
 PANEL = 192
 # A product over fewer rows than this spends its time writing the result.
 LEAST_BLOCK = 2048
-
-
-def is_wide(X: Array) -> bool:
-    return X.shape[1] >= X.shape[0]
 
 
 def _panels(size: int) -> list[slice]:
@@ -64,40 +59,3 @@ def column_gram(design: Design, weight: Array, *, few_rows: bool = False) -> Gra
 
     noise = design.extend(weight.sum() * (epsilon(weight.dtype) * design.shift) ** 2, 0)
     return Gram(through(None), through, design.penalised, noise)
-
-
-class CentredRows(NamedTuple):
-    """`Z = √weight · (X - mean)`, the whole of a wide problem. Without a bias the mean is 0."""
-
-    Z: Array
-    root: Array
-    offset: Array
-    """The mean, less the design's shift."""
-    constant: Array
-    """The unit vector along `√weight`, which centring makes null; zeros without a bias."""
-
-    def centre(self, vectors: Array) -> Array:
-        return vectors - inner(vectors, self.constant)[..., None] * self.constant[None, None]
-
-    def gram(self) -> Gram:
-        """`Z Zᵀ`, with a typical eigenvalue in place of the zero that centring causes."""
-        kernel = inner(self.Z, self.Z)
-        typical = jnp.trace(kernel) / jnp.sum(self.root > 0)
-        filler = self.constant * jnp.sqrt(jnp.where(typical > 0, typical, 1))
-
-        def through(transform: Array) -> Array:
-            rows, extra = matmul(transform, self.Z), matmul(transform, filler)
-            return inner(rows, rows) + jnp.outer(extra, extra)
-
-        ones = jnp.ones_like(self.root)
-        return Gram(kernel + jnp.outer(filler, filler), through, ones, 0 * ones)
-
-
-def centred_rows(design: Design, weight: Array) -> CentredRows:
-    root, zero = jnp.sqrt(weight), jnp.zeros_like(design.shift)
-    rows = jnp.where(weight[:, None] > 0, design.X - design.shift[None], 0)
-    if not design.intercept:
-        return CentredRows(root[:, None] * rows, root, zero, 0 * root)
-    offset = matmul(weight / weight.sum(), rows)
-    constant = root / jnp.sqrt(weight.sum())
-    return CentredRows(root[:, None] * (rows - offset[None]), root, offset, constant)

@@ -12,9 +12,11 @@ from jax import Array, lax
 from jaxlin._core.data import tame
 from jaxlin._core.design import Design
 from jaxlin._core.precision import divide, epsilon, inner, matmul
+from jaxlin._solvers.corrections import fold_residuals
 from jaxlin._solvers.factor import Factor
-from jaxlin._solvers.gram import is_wide
-from jaxlin._solvers.least_squares import Solution, System, fold_residuals
+from jaxlin._solvers.kernel import is_wide
+from jaxlin._solvers.least_squares import Solution
+from jaxlin._solvers.ridge_system import System
 
 # A leverage within this many roundings of 1 leaves no digits in `1 - h`.
 LEVERAGE_ROUNDINGS = 64.0

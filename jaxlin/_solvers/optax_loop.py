@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from jaxlin._core.rows import select_lanes
+
 # A run that ends this many times above its best objective and its start has diverged.
 BLOW_UP = 10.0
 
@@ -48,9 +50,6 @@ def run(
     optimizer = optax.with_extra_args_support(optimizer)
     start = objective(params, None)
 
-    def choose(take_new: Array, new: Any, old: Any) -> Any:
-        return jax.tree.map(lambda a, b: jnp.where(take_new, a, b), new, old)
-
     def step(loop: _Loop) -> _Loop:
         batch = None
         if key is not None and batch_size is not None:
@@ -70,7 +69,7 @@ def run(
             jax.tree.map(
                 lambda new, old: jnp.asarray(new, jnp.result_type(old)), state, loop.state
             ),
-            choose(better, loop.params, loop.best),
+            select_lanes(better, loop.params, loop.best),
             jnp.where(better, value, loop.least),
             loop.history.at[loop.steps].set(value),
             loop.steps + 1,
@@ -88,4 +87,4 @@ def run(
     diverged = ~(end - start <= BLOW_UP * abs(last.least))
     better = end < last.least
     least = jnp.where(better, end, last.least)
-    return Run(choose(better, last.params, last.best), least, history, last.steps, diverged)
+    return Run(select_lanes(better, last.params, last.best), least, history, last.steps, diverged)

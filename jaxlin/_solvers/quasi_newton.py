@@ -1,7 +1,8 @@
-"""The default way to train an SVM: optax's L-BFGS on the augmented Lagrangian, whitened.
+"""optax's L-BFGS on the SVM's augmented Lagrangian, in whitened coordinates.
 
-A step costs two products with `X`, which all lanes share under `vmap`, and no lane holds a
-matrix of its own. The smooth problems' duals give a gap as it goes, so each lane knows when to stop.
+This is the default way to train, and the exact solver for data too large to factorise. A step
+costs two products with `X`, which all lanes share under `vmap`, and no lane holds a matrix of its
+own. The smooth problems' duals give a gap as it goes, so each lane knows when to stop.
 """
 
 from typing import NamedTuple
@@ -10,7 +11,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxlin._core.precision import inner
+from jaxlin._core.precision import epsilon, inner
+from jaxlin._core.rows import in_any_lane
 from jaxlin._solvers import lagrangian
 from jaxlin._solvers.lagrangian import Iterate, Problem
 from jaxlin._solvers.whitening import Whitening
@@ -21,10 +23,24 @@ SETTLED = 0.1
 LEAST_STEPS = 3
 GROWTH = 3.0
 # Stiffer problems take a first-order method more steps than the multipliers save.
-MAX_STIFFNESS = 1e3
+MAX_STIFFNESS = 1e4
 # The rows may use this share of the tolerance, and the whole estimated gap the second.
 ROW_SHARE = 0.5
-GAP_SHARE = 0.85
+GAP_SHARE = 0.8
+# Steps that L-BFGS remembers. Unwhitened vectors are long, so each costs as much as a product.
+MEMORY = 10
+SHORT_MEMORY = 2
+# The shortfalls' drift over many steps, in roundings, that the final scaling allows for.
+DOUBT = 4.0
+
+
+class Goal(NamedTuple):
+    tol: Array
+    max_steps: Array | int
+    history: int = 0
+    """How many objectives to record."""
+    accuracy: Array | None = None
+    """If given, also aim for this squared relative error in `w`, which is at most twice the gap."""
 
 
 class Trained(NamedTuple):
@@ -40,48 +56,59 @@ class _Loop(NamedTuple):
     share: Array
     """The dual shares that `dual_sum` stands for."""
     dual_sum: Array
-    memory: optax.OptState
+    memory: optax.ScaleByLBFGSState
     progress: lagrangian.Progress
     age: Array
+    """Steps on the current smooth problem."""
     steps: Array
+    deadline: Array
+    """When a lane that has met `tol` gives up on `accuracy`."""
     done: Array
     history: Array
     best: Array
+    least: Array
 
 
 def train(
-    problem: Problem, whitening: Whitening, theta: Array, tol: Array, steps: int, wanted: Array
+    problem: Problem, whitening: Whitening, theta: Array, goal: Goal, wanted: Array
 ) -> Trained:
-    """Run one lane from `theta` for at most `steps` steps, or none unless `wanted`."""
-    design, lbfgs = problem.design, optax.scale_by_lbfgs()
+    """Run one lane from `theta`, or take no step unless `wanted`."""
+    design, tol = problem.design, goal.tol
+    lbfgs = optax.scale_by_lbfgs(SHORT_MEMORY if whitening.basis is None else MEMORY)
+
+    def relative_target(theta: Array, objective: Array) -> Array:
+        if goal.accuracy is None:
+            return tol
+        return jnp.clip(
+            goal.accuracy * problem.squared_norm(theta) / objective, epsilon(tol.dtype) ** 1.5, tol
+        )
 
     def step(loop: _Loop) -> _Loop:
         point, progress = loop.point, loop.progress
         share = problem.clip(point.trial)
         dual_sum = loop.dual_sum + design.combine((share - loop.share) * problem.weight * problem.y)
         slope = lagrangian.gradient(problem, point.theta, dual_sum)
-        gap = progress.mismatch + lagrangian.stationarity(problem, point.theta, slope)
-        done = (gap <= GAP_SHARE * tol * progress.objective) & (loop.age > 0)
+        gap = (
+            progress.mismatch + lagrangian.stationarity(problem, point.theta, slope)
+        ) / progress.objective
+        target = relative_target(point.theta, progress.objective)
+        met = (gap <= GAP_SHARE * tol) & (loop.age > 0)
+        done = loop.done | met & ((gap <= GAP_SHARE * target) | (loop.steps >= loop.deadline))
 
         white = whitening.slope(slope)
         # New multipliers change the gradient without a step, which is no news about curvature.
-        memory = optax.tree.set(
-            loop.memory,
-            params=jnp.where(
-                loop.age == 0, loop.coordinates, optax.tree.get(loop.memory, "params")
-            ),
-        )
-        uphill, memory = lbfgs.update(white, memory, loop.coordinates)
-        move = -jnp.where(inner(uphill, white) > 0, uphill, white)
-        direction = jnp.where(done, 0, whitening.step(move))
+        last = jnp.where(loop.age == 0, loop.coordinates, loop.memory.params)
+        uphill, memory = lbfgs.update(white, loop.memory._replace(params=last), loop.coordinates)
+        move = jnp.where(done, 0, -jnp.where(inner(uphill, white) > 0, uphill, white))
+        direction = whitening.step(move)
         point, length = lagrangian.descend(problem, point, slope, direction)
-        progress = lagrangian.measure(problem, point, tol)
+        progress = lagrangian.measure(problem, point, target)
 
         gain = -length * inner(slope, direction)
         advance = (gain <= SETTLED * progress.pending) & (loop.age >= LEAST_STEPS) & ~done
-        advance &= progress.mismatch > ROW_SHARE * tol * progress.objective
+        advance &= progress.mismatch > ROW_SHARE * target * progress.objective
         growth = jnp.minimum(GROWTH, MAX_STIFFNESS / point.stiffness)
-        better = progress.objective < loop.history.min()
+        better = progress.objective < loop.least
         return _Loop(
             lagrangian.update_multipliers(problem, point, advance, growth),
             loop.coordinates + length * move,
@@ -90,30 +117,35 @@ def train(
             memory,
             progress,
             jnp.where(advance, 0, loop.age + 1),
-            loop.steps + 1,
+            loop.steps + ~done,
+            jnp.where(met, jnp.minimum(loop.deadline, 4 * loop.steps + 50), loop.deadline),
             done,
-            jnp.where(jnp.arange(steps) >= loop.steps, progress.objective, loop.history),
+            jnp.where(jnp.arange(goal.history) >= loop.steps, progress.objective, loop.history),
             jnp.where(better, point.theta, loop.best),
+            jnp.where(better, progress.objective, loop.least),
         )
 
     zero, none, origin = jnp.int32(0), jnp.zeros_like(problem.y), jnp.zeros_like(whitening.scale)
-    stiffness = lagrangian.first_stiffness(problem)
-    point = lagrangian.restart(problem, theta, 1 - problem.margins(theta), none, stiffness)
-    unknown = lagrangian.Progress(*jnp.full(3, jnp.inf, theta.dtype))
-    history = jnp.full(steps, jnp.inf, theta.dtype)
+    infinity, stiffness = jnp.full_like(tol, jnp.inf), lagrangian.first_stiffness(problem)
     first = _Loop(
-        point,
+        lagrangian.restart(problem, theta, 1 - problem.margins(theta), none, stiffness),
         origin,
         none,
         0 * theta,
         lbfgs.init(origin),
-        unknown,
+        lagrangian.Progress(infinity, infinity, infinity),
         zero,
         zero,
+        jnp.int32(goal.max_steps),
         ~wanted,
-        history,
+        jnp.zeros(goal.history, theta.dtype),
         theta,
+        infinity,
     )
-    last = lax.while_loop(lambda loop: ~loop.done & (loop.steps < steps), step, first)
-    theta, share = lagrangian.polish(problem, last.point)
-    return Trained(jnp.where(last.done, theta, last.best), share, last.steps, last.history)
+    # A finished lane stands still. One test for all lanes spares `vmap` a copy of every state.
+    last = lax.while_loop(
+        lambda loop: in_any_lane(~loop.done & (loop.steps < goal.max_steps)), step, first
+    )
+    theta = jnp.where(last.done, last.point.theta, last.best)
+    point = last.point._replace(theta=theta, shortfall=1 - problem.margins(theta), trial=last.share)
+    return Trained(*lagrangian.polish(problem, point, DOUBT), last.steps, last.history)

@@ -12,8 +12,8 @@ from jaxlin._core.model import Linear
 from jaxlin._core.precision import divide, inner
 from jaxlin._solvers.derivatives import Rule, optimum, refined, with_derivative_of
 from jaxlin._solvers.factor import Factor
-from jaxlin._solvers.gram import CentredRows
-from jaxlin._solvers.systems import Saddle, solve_normal, solve_wide_saddle
+from jaxlin._solvers.kernel import CentredRows
+from jaxlin._solvers.systems import AnyFactor, Saddle, solve_normal, solve_wide_saddle
 
 
 class Inputs(NamedTuple):
@@ -28,7 +28,7 @@ class Inputs(NamedTuple):
 class Constants(NamedTuple):
     design: Design
     rows: CentredRows | None
-    factor: Factor
+    factor: AnyFactor
 
 
 def _residual(theta: Array, inputs: Inputs, design: Design) -> Array:
@@ -101,11 +101,13 @@ def attach(
         unknowns, objective = optimum(_WIDE, Saddle(start, beta), objective, inputs, constants)
         return as_model(design, unknowns.theta, model), objective
     theta, objective = optimum(_TALL, start, objective, inputs, constants)
+    if not isinstance(factor, Factor):
+        return as_model(design, theta, model), objective
     # Without a penalty, the minimum-norm `w` also turns with the null space.
     lever = factor.solve(factor.alpha[None], design.penalised[None, None] * start) * (
         factor.alpha == 0
     )
     moving, weight = replace(design, X=inputs.X), inputs.weight[None, None]
     scores = jnp.where(weight > 0, moving.scores(lever, differentiable=True), 0)
-    turn = factor.null_part(moving.combine(weight * scores))
+    turn = factor.null_part(moving.combine(weight * scores, differentiable=True))
     return as_model(design, theta + (turn - lax.stop_gradient(turn)), model), objective

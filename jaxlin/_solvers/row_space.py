@@ -7,14 +7,18 @@ from jax import Array
 
 from jaxlin._core import lapack
 from jaxlin._core.design import Design
-from jaxlin._core.precision import inner, matmul
+from jaxlin._core.precision import epsilon, inner, matmul
+from jaxlin._core.rows import only_if
+
+# The kernel's factor serves while it distorts distances by less than this share.
+CHOLESKY_ERROR = 1e-4
 
 
 class RowSpace(NamedTuple):
     design: Design
     """The same rows in at most `n` coordinates, with the same distances and the same bias."""
     basis: Array | None
-    """Orthonormal rows that span the data, or None where the data was not wide."""
+    """Rows with `basisᵀ basis` the projector on the data's span; None unless the data is wide."""
 
     def lift(self, theta: Array) -> Array:
         """From these coordinates to the original ones."""
@@ -35,12 +39,36 @@ def row_space(design: Design, weight: Array) -> RowSpace:
     rows, features = design.X.shape
     if features <= 1.5 * rows:
         return RowSpace(design, None)
-    shifted = jnp.where(weight[:, None] > 0, design.X - design.shift[None], 0)
-    # Householder QR keeps small features accurate only if the large ones come first.
-    order = jnp.argsort(-design.reach)
-    basis, triangle = lapack.qr(shifted.T[order])
-    basis = jnp.zeros_like(basis).at[order].set(basis, unique_indices=True).T
-    X = triangle.T
+    live = weight > 0
+    shifted = jnp.where(live[:, None], design.X - design.shift[None], 0)
+    X, basis, error = _by_cholesky(shifted, live, design.intercept)
+    X, basis = only_if(
+        ~(error <= CHOLESKY_ERROR), lambda _: _by_qr(shifted, design.reach), (X, basis)
+    )
     variance = matmul(weight / weight.sum(), X**2)
     reduced = Design(X, jnp.zeros_like(variance), abs(X).max(axis=0), variance, design.intercept)
     return RowSpace(reduced, basis)
+
+
+def _by_cholesky(rows: Array, live: Array, intercept: bool) -> tuple[Array, Array, Array]:
+    """The coordinates, the basis and its error, from the kernel: quick, but it squares the
+    condition number."""
+    mean = matmul(live / live.sum().astype(rows.dtype), rows) * intercept
+    centred = jnp.where(live[:, None], rows - mean[None], 0)
+    kernel = inner(centred, centred)
+    typical = jnp.trace(kernel) / live.sum()
+    # Centring and unweighted rows make the kernel singular in known directions, so fill those in.
+    filler = jnp.outer(live, live) * (intercept * typical / live.sum()) + jnp.diag(typical * ~live)
+    inverse = lapack.solve_lower(
+        lapack.cholesky(kernel + filler), jnp.eye(len(rows), dtype=rows.dtype)
+    )
+    basis = matmul(inverse, centred)
+    coordinates = inner(kernel, inverse) + jnp.outer(live, inner(basis, mean))
+    return coordinates, basis, epsilon(rows.dtype) * typical * jnp.sum(inverse**2)
+
+
+def _by_qr(rows: Array, reach: Array) -> tuple[Array, Array]:
+    # Householder QR keeps small features accurate only if the large ones come first.
+    order = jnp.argsort(-reach)
+    basis, triangle = lapack.qr(rows.T[order])
+    return triangle.T, jnp.zeros_like(basis).at[order].set(basis, unique_indices=True).T

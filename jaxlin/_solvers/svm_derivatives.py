@@ -14,17 +14,21 @@ from jax import Array, lax
 
 from jaxlin._core.data import tame
 from jaxlin._core.design import Design, describe
+from jaxlin._core.matrix import Matrix
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import epsilon
-from jaxlin._solvers import gram, least_squares, ridge_derivatives
+from jaxlin._core.sparse import is_matrix_free
+from jaxlin._solvers import gram, ridge_derivatives
 from jaxlin._solvers.derivatives import Rule, optimum, refined, with_derivative_of
 from jaxlin._solvers.factor import factorise
+from jaxlin._solvers.kernel import centred_rows, is_wide
 from jaxlin._solvers.lagrangian import bias_interval
+from jaxlin._solvers.ridge_system import System, make_system
 from jaxlin._solvers.systems import Saddle, solve_tall_constraints
 
 
 class _Inputs(NamedTuple):
-    X: Array
+    X: Matrix
     costs: Array
 
 
@@ -48,11 +52,11 @@ def _lagrangian(unknowns: Saddle, inputs: _Inputs, constants: _Constants) -> Arr
 def _solve(constants: _Constants, product: Any, wanted: Saddle) -> Saddle:
     design, weight = constants.design, constants.weight
     zero = jnp.zeros((), weight.dtype)
-    if gram.is_wide(design.X):
-        rows = gram.centred_rows(design, weight)
-        factor = factorise(rows.gram(), zero, many=False)
+    if is_wide(design.X) or is_matrix_free(design.X):
+        rows = centred_rows(design, weight)
+        system = System(design, weight, zero[None], rows, None if rows.Z is None else rows.gram())
         solution = ridge_derivatives.solve_wide(
-            ridge_derivatives.Constants(design, rows, factor), product, wanted
+            ridge_derivatives.Constants(design, rows, system.factor_at(zero)), product, wanted
         )
     else:
         factor = factorise(gram.column_gram(design, weight, few_rows=True), zero, many=False)
@@ -72,7 +76,7 @@ _HINGE = Rule(_lagrangian, _solve, _lagrangian)
 
 
 def attach_hinge(
-    X: Array,
+    X: Matrix,
     y: Array,
     costs: Array,
     model: Linear,
@@ -110,7 +114,7 @@ def attach_hinge(
 
 
 def attach_squared_hinge(
-    X: Array,
+    X: Matrix,
     y: Array,
     costs: Array,
     model: Linear,
@@ -122,15 +126,13 @@ def attach_squared_hinge(
     fixed_X, half = lax.stop_gradient(X), jnp.full(1, 0.5, X.dtype)
     active = jnp.where(costs > 0, dual > 0, y * model(fixed_X) < 1)
     weight = jnp.where(active, costs, 0)
-    system = least_squares.prepare(fixed_X, lax.stop_gradient(weight), half, intercept=intercept)
+    system = make_system(fixed_X, lax.stop_gradient(weight), half, intercept=intercept)
     lane, value = ridge_derivatives.attach(
         Linear(model.w[None, None], model.b[None, None]),
         objective[None, None],
         None if system.rows is None else (y * dual)[None, None],
         ridge_derivatives.Inputs(X, y[None], weight, half),
-        ridge_derivatives.Constants(
-            system.design, system.rows, system.by_factor(lambda factor: factor)
-        ),
+        ridge_derivatives.Constants(system.design, system.rows, system.factor_at(half[0])),
     )
     model = lane[0, 0]
     return model, value[0, 0], with_derivative_of(2 * weight * tame(1 - y * model(X), weight), dual)

@@ -15,6 +15,7 @@ from jaxlin._core.design import describe
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import RunningSum, divide, epsilon
 from jaxlin._core.result import Fit
+from jaxlin._core.rows import select_lanes
 from jaxlin._solvers import curvature, lagrangian, newton
 from jaxlin._solvers.certificate import certify
 from jaxlin._solvers.lagrangian import Problem
@@ -23,6 +24,8 @@ from jaxlin._solvers.svm_lanes import Start, prepare, report
 
 # Rounds of solving and certifying. The first nearly always suffices.
 ROUNDS = 4
+# Each round allows this many times more for the rounding of the scores.
+DOUBT_GROWTH = 2.5
 # Duals whose signed sum is more than this many roundings of their total are repaired.
 IMBALANCE = 16.0
 # A warm start softens the hinge to this stiffness, so that rows can cross the margin in bulk.
@@ -33,16 +36,20 @@ REPAIR_STIFFNESS = 1e3
 LONGEST_JUMP = 100.0
 
 
-class _Lanes(NamedTuple):
-    """Every lane's latest answer, in ascending order of C."""
-
+class _Answers(NamedTuple):
     model: Linear
     dual: Array
     shortfall: Array
     dual_sum: Array
-    stiffness: Array
     objective: Array
     gap: Array
+
+
+class _Lanes(NamedTuple):
+    """In ascending order of C."""
+
+    answers: _Answers
+    stiffness: Array
     steps: Array
     pending: Array
 
@@ -69,65 +76,65 @@ def solve_path(
 
     def run_round(carry: tuple[Array, _Lanes]) -> tuple[Array, _Lanes]:
         number, lanes = carry
+        old = design.from_model(lanes.answers.model)
         resume = (number > 0) | (start is not None)
 
         def solve_lane(
-            previous: tuple[newton.State, Array], inputs: tuple[Array, _Lanes]
-        ) -> tuple[tuple[newton.State, Array], tuple[Array, ...]]:
-            (state, last_cost), (cost, lane) = previous, inputs
+            previous: tuple[newton.State, Array], inputs: tuple[Array, Array, _Lanes]
+        ) -> tuple[tuple[newton.State, Array], tuple[Array, Array, Array, Array]]:
+            (state, last_cost), (cost, last_theta, lane) = previous, inputs
             problem = Problem(space.design, y, setup.weight, cost, squared)
-            own_share = problem.clip(divide(lane.dual, cost * setup.weight))
+            own_share = problem.clip(divide(lane.answers.dual, cost * setup.weight))
             own = _Beginning(
-                space.lower(design.from_model(lane.model)),
-                lane.shortfall,
+                last_theta,
+                lane.answers.shortfall,
                 own_share,
-                jnp.minimum(lane.stiffness, jnp.where(own_share.any(), REPAIR_STIFFNESS * own_share.max(), 2)),
+                jnp.minimum(
+                    lane.stiffness,
+                    jnp.where(own_share.any(), REPAIR_STIFFNESS * own_share.max(), 2),
+                ),
             )
             alone = resume | (last_cost * LONGEST_JUMP < cost)
             beginning, share, dual_sum = jax.tree.map(
                 partial(jnp.where, alone),
-                (own, own.share, RunningSum(space.lower(lane.dual_sum) / cost, 0 * own.theta)),
+                (
+                    own,
+                    own.share,
+                    RunningSum(space.lower(lane.answers.dual_sum) / cost, 0 * own.theta),
+                ),
                 (_follow(problem, state.point, last_cost), state.share, state.dual_sum),
             )
             point = lagrangian.restart(problem, *beginning)
             state = newton.State(point, share, dual_sum, state.curvature)
             allowed = jnp.where(lane.pending, max_steps - lane.steps, 0)
             state, outcome = newton.solve(problem, state, tol, allowed, sharp=sharp)
-            theta, share = lagrangian.polish(problem, state.point, 4.0**number)
+            theta, share = lagrangian.polish(
+                problem, state.point, DOUBT_GROWTH ** number.astype(X.dtype)
+            )
             theta = jnp.where(outcome.done, theta, outcome.best)
-            dual = jnp.where(lane.pending, cost * setup.weight * share, lane.dual)
-            result = theta, dual, state.point.stiffness, outcome.steps
+            result = theta, cost * setup.weight * share, state.point.stiffness, outcome.steps
             return (state, jnp.where(outcome.done, cost, 0)), result
 
         blank = jnp.zeros(space.design.width, X.dtype)
         point = lagrangian.Iterate(blank, 0 * y, 0 * y, 0 * y, jnp.ones((), X.dtype))
         state = newton.State(point, 0 * y, RunningSum(blank, blank), curvature.empty(len(y), blank))
         _, (theta, dual, stiffness, steps) = lax.scan(
-            solve_lane, (state, jnp.zeros((), X.dtype)), (costs, lanes)
+            solve_lane, (state, jnp.zeros((), X.dtype)), (costs, space.lower(old), lanes)
         )
-        new = design.to_model(space.lift(theta))
-        model = Linear(
-            jnp.where(lanes.pending[:, None], new.w, lanes.model.w),
-            jnp.where(lanes.pending, new.b, lanes.model.b),
-        )
+        # Lifting only the change keeps the row space's own rounding out of a repair.
+        model = design.to_model(old + space.lift(theta - space.lower(old)))
         proof = certify(design, y, setup.weight, costs, model, dual, squared)
         steps += lanes.steps
         size = jnp.sum(model.w**2, axis=1)
         drift = jnp.sum((model.w - proof.dual_sum[:, : design.features]) ** 2, axis=1)
         astray = (drift > newton.DRIFT**2 * jnp.maximum(tol, eps) * size) & (number == 0)
         astray |= abs(design.bias(proof.dual_sum)) > IMBALANCE * eps * dual.sum(axis=1)
-        pending = lanes.pending & (~(proof.gap <= tol) | astray) & (steps < max_steps)
-        return number + 1, _Lanes(
-            model,
-            dual,
-            proof.shortfall,
-            proof.dual_sum,
-            stiffness,
-            proof.objective,
-            proof.gap,
-            steps,
-            pending,
-        )
+        answers = _Answers(model, dual, proof.shortfall, proof.dual_sum, proof.objective, proof.gap)
+        # A repair that makes things worse is dropped.
+        accepted = lanes.pending & (~(proof.gap > jnp.maximum(lanes.answers.gap, tol)))
+        answers = select_lanes(accepted, answers, lanes.answers)
+        pending = lanes.pending & (~(answers.gap <= tol) | astray) & (steps < max_steps)
+        return number + 1, _Lanes(answers, stiffness, steps, pending)
 
     zero = jnp.zeros_like(costs)
     model = Linear(jnp.zeros((len(C), design.features), X.dtype), zero)
@@ -140,20 +147,18 @@ def solve_path(
     )(costs)
     if start is not None:
         model, dual = jax.tree.map(lambda leaf: leaf[order], start.at(setup, squared))
-        shortfall = 1 - y[None] * design.scores(design.from_model(model))
+        theta = space.lift(space.lower(design.from_model(model)))
+        model, shortfall = design.to_model(theta), 1 - y[None] * design.scores(theta)
         dual_sum = design.combine(dual * y[None])
         stiffness = jnp.where(dual.any(axis=1), WARM_STIFFNESS * stiffness, stiffness)
     steps = jnp.zeros(len(C), jnp.int32)
-    first = _Lanes(
-        model, dual, shortfall, dual_sum, stiffness, zero, zero, steps, setup.open[order]
-    )
+    answers = _Answers(model, dual, shortfall, dual_sum, zero, zero + 1)
+    first = _Lanes(answers, stiffness, steps, setup.open[order])
     _, lanes = lax.while_loop(
         lambda carry: (carry[0] < ROUNDS) & carry[1].pending.any(), run_round, (jnp.int32(0), first)
     )
     back = jnp.argsort(order) if len(C) > 1 else order
-    model, dual, objective, gap, steps = jax.tree.map(
-        lambda leaf: leaf[back], (lanes.model, lanes.dual, lanes.objective, lanes.gap, lanes.steps)
-    )
+    (model, dual, _, _, objective, gap), _, steps, _ = jax.tree.map(lambda leaf: leaf[back], lanes)
     return report(setup, C, model, dual, objective, gap, steps, tol, exhausted=steps >= max_steps)
 
 

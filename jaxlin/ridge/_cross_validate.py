@@ -12,9 +12,12 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxlin._core import checks
+from jaxlin._core.compilation import solver
 from jaxlin._core.data import Data, by_target, check_data, shape_lanes
 from jaxlin._core.design import describe
+from jaxlin._core.precision import epsilon
 from jaxlin._core.result import Fit, warn_on_failure
+from jaxlin._core.sparse import is_matrix_free
 from jaxlin._shared import selection
 from jaxlin._shared.folds import make_folds
 from jaxlin._shared.scoring import REGRESSION, Scorer, by_lane, find_scorer
@@ -23,6 +26,7 @@ from jaxlin._solvers import least_squares, leave_one_out
 from jaxlin._solvers.derivatives import gated, plain_unless_differentiated, with_derivative_of
 from jaxlin._solvers.factor import Factor
 from jaxlin._solvers.least_squares import Solution
+from jaxlin._solvers.ridge_system import make_system
 from jaxlin.ridge._fit import (
     MAX_STEPS,
     by_weighting,
@@ -32,10 +36,10 @@ from jaxlin.ridge._fit import (
     usable_alpha,
 )
 
-GRID_SIZE = 32
-# The default grid runs from this share of a typical column's sum of squares, where the penalty
-# hardly acts, to this multiple of all columns' together, where it leaves almost nothing.
-WEAKEST = 1e-6
+GRID_SIZE = 40
+# The default grid runs from this share of a typical column's sum of squares, or what the float
+# type resolves, to this multiple of all columns' together, which leaves almost nothing of `w`.
+WEAKEST = 1e-10
 STRONGEST = 1e2
 
 
@@ -69,13 +73,17 @@ def cross_validate(
     limits = checks.tolerance(tol, data.X.dtype), np.int32(MAX_STEPS)
     if len(data.X) < 2:
         raise ValueError("X has 1 sample; cross-validation needs at least two rows.")
-    data = replace(data, X=jnp.asarray(data.X))
+    data = replace(data, X=jax.tree.map(jnp.asarray, data.X))
     grid = (
         default_grid(data, intercept)
         if alpha is None
         else selection.check_grid("alpha", alpha, data, zero_allowed=True)
     )
     if folds is None:
+        if is_matrix_free(data.X):
+            raise ValueError(
+                f"X has shape {data.X.shape}, too large for leave-one-out; pass folds=5."
+            )
         fits, scores = _leave_one_out(intercept, scorer, per_target, data, grid, *limits)
         trials = selection.Trial(fits.model, scores, fits.status[None], fits.gap[None])
     else:
@@ -88,7 +96,7 @@ def cross_validate(
             replace(data, weight=selection.reweighted(data, np.ones(len(data.X), bool)))
         )
     choice = selection.choose(grid, trials.scores, trials.status, larger_is_simpler=True)
-    fit = _pick(fits, choice.index)
+    fit = _pick(fits, choice.best)
     warn_on_failure(trials.status, trials.gap, "ridge.cross_validate")
     if folds is not None:
         warn_on_failure(fit.status, fit.gap, "ridge.cross_validate")
@@ -96,7 +104,7 @@ def cross_validate(
         selection.warn_at_edge(choice, "alpha")
     by_fold = (None, None) if folds is None else (trials.scores, trials.model)
     return CrossValidation(
-        jnp.asarray(grid), choice.scores, choice.index, choice.strength, fit, *by_fold
+        jnp.asarray(grid), choice.scores, choice.best, choice.strength, fit, *by_fold
     )
 
 
@@ -104,7 +112,10 @@ def cross_validate(
 def default_grid(data: Data, intercept: bool) -> Array:
     total, typical, weight = selection.column_scales(data, intercept)
     return jnp.geomspace(
-        WEAKEST * weight * typical, STRONGEST * weight * total, GRID_SIZE, dtype=data.X.dtype
+        max(WEAKEST, epsilon(data.X.dtype)) * weight * typical,
+        STRONGEST * weight * total,
+        GRID_SIZE,
+        dtype=data.X.dtype,
     )
 
 
@@ -115,7 +126,7 @@ def _pick(fits: Fit, index: Array) -> Fit:
     )
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@solver(0, 1, 2)
 def _leave_one_out(
     intercept: bool,
     scorer: Scorer,
@@ -131,7 +142,7 @@ def _leave_one_out(
     def plain(
         X: Array, y: Array, weight: Array, alpha: Array, max_steps: Array
     ) -> tuple[Solution, Array]:
-        system = least_squares.prepare(X, weight, alpha, intercept=intercept)
+        system = make_system(X, weight, alpha, intercept=intercept)
 
         def work(factor: Factor) -> tuple[Solution, Array]:
             solution = least_squares.solve(system, factor, y, max_steps)

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Bool, Float
 
 from jaxlin._core import checks
+from jaxlin._core.compilation import solver
 from jaxlin._core.data import (
     Data,
     Targets,
@@ -21,12 +22,13 @@ from jaxlin._core.data import (
     in_range,
     shape_lanes,
 )
+from jaxlin._core.matrix import as_matrix
 from jaxlin._core.model import Tree
 from jaxlin._core.result import Fit, Status, first_status, void_unless, warn_on_failure
 from jaxlin._solvers import least_squares, ridge_derivatives
 from jaxlin._solvers.derivatives import gated, map_lanes, plain_unless_differentiated
-from jaxlin._solvers.factor import factorise
 from jaxlin._solvers.least_squares import Solution
+from jaxlin._solvers.ridge_system import make_system
 
 # Each refinement gains at least two digits, and most fits take two steps.
 MAX_STEPS = 20
@@ -65,9 +67,11 @@ def is_unique(
     fit_intercept: bool = True,
 ) -> Bool[Array, "*K"]:
     """Whether the Hessian is positive definite, so that the optimum is unique."""
-    X = checks.numeric("X", X)
+    X = as_matrix(X)
     y = np.zeros(X.shape[:1], np.float32)
     result = fit(X, y, alpha, sample_weight=sample_weight, fit_intercept=fit_intercept)
+    if result.rank is None:
+        raise ValueError(f"X has shape {X.shape}, too large for its rank to be found.")
     return result.converged & ((result.strength > 0) | (result.rank == X.shape[1]))
 
 
@@ -89,7 +93,7 @@ def usable_alpha(alpha: Array) -> Array:
     return jnp.where(good, grid, lax.stop_gradient(jnp.where(good, grid, 0).max()))
 
 
-@partial(jax.jit, static_argnums=0)
+@solver(0)
 def solve(intercept: bool, data: Data, alpha: Array, tol: Array, max_steps: Array) -> Fit:
     """`fit` on checked arguments."""
     targets = by_target(data, labels=False)
@@ -131,25 +135,20 @@ def report(
 def _plain(
     intercept: bool, X: Array, y: Array, weight: Array, alpha: Array, max_steps: Array
 ) -> Solution:
-    system = least_squares.prepare(X, weight, alpha, intercept=intercept)
-    return system.by_factor(lambda factor: least_squares.solve(system, factor, y, max_steps))
+    system = make_system(X, weight, alpha, intercept=intercept)
+    return least_squares.solve_all(system, y, max_steps)
 
 
 def differentiable_solution(
     intercept: bool, X: Array, y: Array, weight: Array, alpha: Array, max_steps: Array
 ) -> Solution:
-    system = least_squares.prepare(*lax.stop_gradient((X, weight, alpha)), intercept=intercept)
-    solution = system.by_factor(
-        lambda factor: least_squares.solve(system, factor, lax.stop_gradient(y), max_steps)
-    )
+    system = make_system(*lax.stop_gradient((X, weight, alpha)), intercept=intercept)
+    solution = least_squares.solve_all(system, lax.stop_gradient(y), max_steps)
     X, y, weight, alpha = gated(X, y, weight, alpha)
 
     def attach_lane(lane: tuple[Solution, Array]) -> Solution:
         part, strength = jax.tree.map(lambda leaf: leaf[None], lane)
-        if len(alpha) == 1:
-            factor = system.by_factor(lambda factor: factor)
-        else:
-            factor = factorise(system.gram, lax.stop_gradient(strength[0]), many=False)
+        factor = system.factor_at(lax.stop_gradient(strength[0]))
         model, objective = ridge_derivatives.attach(
             part.model,
             part.objective,

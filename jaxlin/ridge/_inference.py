@@ -13,6 +13,7 @@ from jaxtyping import Float
 from jaxlin._core import checks
 from jaxlin._core.data import Data, by_target, check_data, shape_lanes
 from jaxlin._core.design import describe
+from jaxlin._core.matrix import require_dense
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import epsilon
 from jaxlin._core.result import Fit, warn_on_failure
@@ -20,7 +21,8 @@ from jaxlin._solvers import least_squares
 from jaxlin._solvers.derivatives import refuse_derivative
 from jaxlin._solvers.factor import factorise
 from jaxlin._solvers.gram import column_gram
-from jaxlin._solvers.least_squares import Solution, System
+from jaxlin._solvers.least_squares import Solution
+from jaxlin._solvers.ridge_system import System
 from jaxlin.ridge._fit import MAX_STEPS, by_weighting, report
 
 
@@ -51,6 +53,7 @@ def infer(
     the row, so the degrees of freedom are the sum of the weights less the rank, bias included.
     """
     data = check_data(X, y, sample_weight, labels=False)
+    require_dense(data.X, "ridge.infer")
     if not 0 < level < 1:
         raise ValueError(f"level is {level}; pass a probability between 0 and 1, such as 0.95.")
     tol = checks.tolerance(None, data.X.dtype)
@@ -69,7 +72,7 @@ def _infer(intercept: bool, level: float, data: Data, tol: Array) -> Inference:
         design = describe(targets.X, weight, intercept=intercept)
         gram = column_gram(design, weight)
         factor = factorise(gram, zero[0], many=False, thorough=True)
-        system = System(design, weight, zero, None, gram, lambda work: work(factor))
+        system = System(design, weight, zero, None, gram)
         solution = least_squares.solve(system, factor, y, jnp.int32(MAX_STEPS))
         variance = jnp.sum(design.to_model(factor.basis).flat ** 2, axis=0)
         size = jnp.append(jnp.sqrt(design.variance + design.shift**2), 1)
@@ -77,6 +80,7 @@ def _infer(intercept: bool, level: float, data: Data, tol: Array) -> Inference:
         # A null vector's effect on the scores, column by column. A column of zeros has none.
         effect = abs(null) * jnp.where(size > 0, size, 1)[None]
         loose = (effect > epsilon(tol.dtype) ** 0.5 * effect.max(axis=1, keepdims=True)).any(axis=0)
+        assert solution.rank is not None
         freedom = weight.sum() - solution.rank - intercept
         return (
             solution,
@@ -89,10 +93,9 @@ def _infer(intercept: bool, level: float, data: Data, tol: Array) -> Inference:
     noise = jnp.sqrt(fit.objective / jnp.where(freedom > 0, freedom, jnp.nan))
     error = noise[..., None] * jnp.sqrt(variance)
     reach = _student_quantile(level, freedom)[..., None] * error
-    bounds = (
-        Linear.from_flat(value) for value in (error, fit.model.flat - reach, fit.model.flat + reach)
-    )
-    return shape_lanes(Inference(fit, *bounds, noise, freedom), data, zero[0])
+    flat = fit.model.flat
+    errors, lower, upper = map(Linear.from_flat, (error, flat - reach, flat + reach))
+    return shape_lanes(Inference(fit, errors, lower, upper, noise, freedom), data, zero[0])
 
 
 def _student_quantile(level: float, freedom: Array) -> Array:

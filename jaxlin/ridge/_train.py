@@ -12,15 +12,19 @@ from jaxtyping import Float
 
 from jaxlin import losses
 from jaxlin._core import checks
+from jaxlin._core.compilation import solver
 from jaxlin._core.data import Data, by_target, check_data, check_init, check_strength, shape_lanes
 from jaxlin._core.design import describe
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import divide, epsilon, inner
 from jaxlin._core.result import Fit, Status, warn_on_failure
+from jaxlin._core.sparse import is_matrix_free
 from jaxlin._shared.training import DEFAULT_STEPS, DEFAULT_TOL, LinearLane, Recipe, check_recipe
 from jaxlin._solvers import least_squares
+from jaxlin._solvers.corrections import objective_floor
 from jaxlin._solvers.derivatives import refuse_derivative
-from jaxlin._solvers.least_squares import Solution, objective_floor
+from jaxlin._solvers.least_squares import Solution
+from jaxlin._solvers.ridge_system import make_system
 from jaxlin._solvers.whitening import Whitening, whiten
 from jaxlin.ridge._fit import MAX_STEPS, by_weighting, report, usable_alpha
 
@@ -63,7 +67,7 @@ def train(
     return result
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@solver(0, 1)
 def _guarded(intercept: bool, recipe: Recipe, *arguments: object) -> Fit:
     advice = "Use `ridge.fit`, whose derivative is the optimum's."
     return refuse_derivative(partial(_sweep, intercept, recipe), advice, *arguments)
@@ -80,7 +84,7 @@ def _sweep(
 ) -> Fit:
     targets, grid, eps = by_target(data, labels=False), usable_alpha(alpha), epsilon(tol.dtype)
     stops_early = recipe.optimizer is None and recipe.batch_size is None
-    if stops_early and recipe.precondition:
+    if stops_early and recipe.precondition and not is_matrix_free(data.X):
         recipe = replace(recipe, optimizer=optax.sgd(1.0))
 
     def train_target(
@@ -125,10 +129,8 @@ def _sweep(
         return jax.vmap(train_lane)(grid, whitening.scale, theta, optimum)
 
     def solve_exactly(y: Array, weight: Array, _: Array) -> Solution:
-        system = least_squares.prepare(targets.X, weight, grid, intercept=intercept)
-        return system.by_factor(
-            lambda factor: least_squares.solve(system, factor, y, jnp.int32(MAX_STEPS))
-        )
+        system = make_system(targets.X, weight, grid, intercept=intercept)
+        return least_squares.solve_all(system, y, jnp.int32(MAX_STEPS))
 
     solution, history, diverged = targets.map(
         train_target, start, by_weighting(targets, solve_exactly)

@@ -51,7 +51,7 @@ def cross_validate(
     options = Options(checks.flag("fit_intercept", fit_intercept), is_squared(loss))
     limits = checks.tolerance(tol, data.X.dtype), np.int32(checks.count("max_steps", max_steps))
     scorer, splits = find_scorer(scoring, CLASSIFICATION), make_folds(folds, data, stratified=True)
-    data = replace(data, X=jnp.asarray(data.X))
+    data = replace(data, X=jax.tree.map(jnp.asarray, data.X))
     grid = (
         default_grid(data, options.intercept)
         if C is None
@@ -73,7 +73,7 @@ def cross_validate(
     return CrossValidation(
         jnp.asarray(grid),
         choice.scores,
-        choice.index,
+        choice.best,
         choice.strength,
         fit,
         trials.scores,

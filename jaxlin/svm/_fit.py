@@ -1,5 +1,7 @@
 """The exact, differentiable SVM fit."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,6 +16,7 @@ from jaxtyping import Float
 
 from jaxlin._core import checks
 from jaxlin._core.checks import Values
+from jaxlin._core.compilation import solver
 from jaxlin._core.data import (
     Data,
     by_target,
@@ -23,8 +26,10 @@ from jaxlin._core.data import (
     shape_lanes,
     spread,
 )
+from jaxlin._core.matrix import Matrix
 from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit, Status, warn_on_failure
+from jaxlin._core.sparse import is_matrix_free
 from jaxlin._solvers import svm_derivatives
 from jaxlin._solvers.derivatives import (
     gated,
@@ -32,11 +37,15 @@ from jaxlin._solvers.derivatives import (
     plain_unless_differentiated,
     with_derivative_of,
 )
+from jaxlin._solvers.quasi_newton import Goal
 from jaxlin._solvers.svm_lanes import Start
 from jaxlin._solvers.svm_path import solve_path
+from jaxlin._solvers.svm_sweep import by_default, sweep
 from jaxlin.svm._objective import Loss, is_squared
 
-MAX_STEPS = 1000
+MAX_STEPS = 3000
+# A first-order solve aims this much further when a derivative needs its support vectors.
+SHARP_ACCURACY = 1e-3
 # Up to this many entries in X, steps are so cheap that every fit finds the exact support vectors.
 ALWAYS_SHARP = 2**17
 
@@ -87,13 +96,13 @@ def _check_start(init: Any, data: Data, strength: Values) -> Start | None:
     return Start(model, spread(shares, data, strength))
 
 
-@partial(jax.jit, static_argnums=0)
+@solver(0)
 def solve(
     options: Options, data: Data, C: Array, start: Start | None, tol: Array, max_steps: Array
 ) -> Fit:
     """`fit` on checked arguments."""
     targets = by_target(data, labels=True)
-    plain = _path(options, sharp=data.X.size <= ALWAYS_SHARP)
+    plain = _path(options, sharp=math.prod(data.X.shape) <= ALWAYS_SHARP)
 
     def solve_target(y: Array, weight: Array, valid: Array, start: Start | None) -> Fit:
         arguments = targets.X, y, weight, valid, C.reshape(-1), start, tol, max_steps
@@ -102,44 +111,73 @@ def solve(
     return shape_lanes(targets.map(solve_target, start, in_turn=True), data, C)
 
 
-def _path(options: Options, *, sharp: bool) -> Any:
-    """`solve_path`, with a `vmap` that keeps one `X` and a bounded number of d×d matrices."""
+def _path(options: Options, *, sharp: bool) -> Callable[..., Fit]:
+    intercept, squared = options.intercept, options.squared
 
-    def solve_one(*arguments: Any) -> Fit:
-        return solve_path(
-            *arguments, intercept=options.intercept, squared=options.squared, sharp=sharp
+    def solve_one(
+        X: Matrix,
+        y: Array,
+        weight: Array,
+        valid: Array,
+        C: Array,
+        start: Start | None,
+        tol: Array,
+        max_steps: Array,
+    ) -> Fit:
+        if not is_matrix_free(X):
+            return solve_path(
+                X,
+                y,
+                weight,
+                valid,
+                C,
+                start,
+                tol,
+                max_steps,
+                intercept=intercept,
+                squared=squared,
+                sharp=sharp,
+            )
+        goal = Goal(tol, max_steps, accuracy=tol * (SHARP_ACCURACY if sharp else 1))
+        model = None if start is None else start.model
+        return sweep(
+            by_default, X, y, weight, valid, C, model, goal, intercept=intercept, squared=squared
         )
 
+    return _with_frugal_vmap(solve_one)
+
+
+def _with_frugal_vmap(solve_one: Callable[..., Fit]) -> Callable[..., Fit]:
+    """Give a solver a `vmap` that keeps one `X` and a bounded number of d×d matrices."""
     path = custom_vmap(solve_one)
 
     @path.def_vmap
     def by_lane(size: int, batched: list[Any], *arguments: Any) -> tuple[Fit, Any]:
-        leaves, tree = jax.tree.flatten(arguments)
-        mapped = jax.tree.leaves(batched)
+        leaves, mapped = jax.tree.leaves(arguments), jax.tree.leaves(batched)
+        varying = [leaf for leaf, axis in zip(leaves, mapped, strict=True) if axis]
 
-        def solve_lane(varying: list[Array]) -> Fit:
-            given = iter(varying)
-            lane = [
-                next(given) if axis else leaf for leaf, axis in zip(leaves, mapped, strict=True)
-            ]
-            return path(*tree.unflatten(lane))
+        def solve_lane(lane: list[Array]) -> Fit:
+            given = iter(lane)
+            return path(
+                *jax.tree.map(
+                    lambda leaf, axis: next(given) if axis else leaf, arguments, tuple(batched)
+                )
+            )
 
         X, y, weight, valid, C, start, *limits = arguments
-        varying = [leaf for leaf, axis in zip(leaves, mapped, strict=True) if axis]
         if batched[4] and len(varying) == 1 and start is None:
             # Only C varies: one longer grid, in which each lane starts from its neighbour.
             grid = path(X, y, weight, valid, C.reshape(-1), None, *limits)
             fits = jax.tree.map(lambda leaf: leaf.reshape(C.shape + leaf.shape[1:]), grid)
-        elif batched[0] and jax.default_backend() != "cpu":
+        elif any(jax.tree.leaves(batched[0])) and jax.default_backend() != "cpu":
             axes = jax.tree.map(lambda axis: 0 if axis else None, tuple(batched))
             fits = jax.vmap(solve_one, axes)(*arguments)
         else:
+            # A CPU gains nothing from batching, and each task in turn takes only its own steps.
             fits = lax.map(solve_lane, varying)
         return fits, jax.tree.map(lambda _: True, fits)
 
     return path
-
-
 
 
 def _differentiable(
@@ -157,7 +195,8 @@ def _differentiable(
         live = (fit.status != Status.ONE_CLASS.value) & jnp.isfinite(fit.objective)
         costs = jnp.where(live, C, 1) * weight / weight.sum()
         # A lane with no derivative is given a harmless problem: the zero model, inside the margin.
-        harmless = Linear(0.0, 0.0), 0.0, lax.stop_gradient(costs)
+        zero = jnp.zeros((), C.dtype)
+        harmless = Linear(zero, zero), 0.0, lax.stop_gradient(costs)
         stand_in = jax.tree.map(partial(jnp.where, live), values, harmless)
         attached = attach(X, y, costs, *stand_in, intercept=options.intercept)
         surrogate = jax.tree.map(lambda leaf: jnp.where(live, leaf, 0), attached)

@@ -7,6 +7,7 @@ from jaxtyping import Float
 
 from jaxlin import losses
 from jaxlin._core import checks
+from jaxlin._core.matrix import as_matrix, check_values, require_dense
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import along
 from jaxlin._shared.evaluation import check_model
@@ -15,7 +16,7 @@ from jaxlin._shared.evaluation import check_model
 def slack(model: Linear, X: Float[ArrayLike, "*n d"], y: ArrayLike) -> Float[Array, "*n_and_lanes"]:
     """How far each row falls short of its margin, in units of the score: the hinge."""
     scores = _scores(model, X)
-    if checks.numeric("X", X).ndim == 1:
+    if scores.ndim == len(model.lanes):
         return losses.hinge(scores[None], checks.numeric("y", y)[None])[0]
     return losses.hinge(scores, y)
 
@@ -34,13 +35,15 @@ def distance(model: Linear, X: Float[ArrayLike, "*n d"]) -> Float[Array, "*n_and
 
 def project(model: Linear, X: Float[ArrayLike, "*n d"]) -> Float[Array, "*n_and_lanes d"]:
     """The nearest point of the boundary to each row. At `w = 0` there is none: NaN."""
+    rows = as_matrix(X)
+    require_dense(rows, "svm.project")
     away = distance(model, X)[..., None]
     normal = check_model(model).w * margin(model)[..., None]
-    rows = jnp.asarray(checks.numeric("X", X), away.dtype)
+    rows = jnp.asarray(rows, away.dtype)
     return jnp.expand_dims(rows, range(rows.ndim - 1, away.ndim - 1)) - away * along(normal, away)
 
 
 def _scores(model: Linear, X: ArrayLike) -> Array:
-    model, rows = check_model(model), checks.numeric("X", X)
-    checks.require_finite("X", rows, model.common_type(rows), None)
+    model, rows = check_model(model), as_matrix(X)
+    check_values(rows, model.common_type(rows), None)
     return model(rows)

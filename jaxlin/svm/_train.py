@@ -2,8 +2,6 @@
 
 from functools import partial
 
-import jax
-import jax.numpy as jnp
 import optax
 from jax import Array
 from jax.typing import ArrayLike
@@ -11,17 +9,18 @@ from jaxtyping import Float
 
 from jaxlin import losses
 from jaxlin._core import checks
+from jaxlin._core.compilation import solver
 from jaxlin._core.data import Data, by_target, check_data, check_init, check_strength, shape_lanes
-from jaxlin._core.design import describe
 from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit, warn_on_failure
+from jaxlin._core.sparse import is_matrix_free
 from jaxlin._shared.training import DEFAULT_STEPS, DEFAULT_TOL, LinearLane, Recipe, check_recipe
 from jaxlin._solvers import quasi_newton
-from jaxlin._solvers.certificate import certify
 from jaxlin._solvers.derivatives import refuse_derivative
 from jaxlin._solvers.lagrangian import Problem
-from jaxlin._solvers.svm_lanes import balanced, prepare, report
-from jaxlin._solvers.whitening import Whitening, whiten
+from jaxlin._solvers.quasi_newton import Goal, Trained
+from jaxlin._solvers.svm_sweep import by_default, sweep
+from jaxlin._solvers.whitening import Whitening
 from jaxlin.svm._fit import Options
 from jaxlin.svm._objective import Loss, is_squared
 
@@ -66,7 +65,7 @@ def train(
     return result
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@solver(0, 1)
 def _guarded(options: Options, recipe: Recipe, *arguments: object) -> Fit:
     advice = "Use `svm.fit`, whose derivative is the optimum's."
     return refuse_derivative(partial(_sweep, options, recipe), advice, *arguments)
@@ -81,58 +80,36 @@ def _sweep(
     tol: Array,
     key: Array | None,
 ) -> Fit:
-    targets, grid = by_target(data, labels=True), C.reshape(-1)
-    by_default = recipe.optimizer is None and recipe.batch_size is None and recipe.precondition
+    def by_recipe(
+        problem: Problem, whitening: Whitening, theta: Array, goal: Goal, wanted: Array
+    ) -> tuple[Trained, Array]:
+        costs, loss = (
+            problem.cost * problem.weight,
+            losses.squared_hinge if options.squared else losses.hinge,
+        )
+        unit = costs.sum() * (2 if options.squared else 1)
+        run = LinearLane(problem.design, problem.y, costs, 0.5, loss, whitening, 1.0, unit).train(
+            theta, recipe, key
+        )
+        judge = quasi_newton.train(
+            problem, whitening, run.params, Goal(DUAL_SHARE * goal.tol, DUAL_STEPS), wanted
+        )
+        return Trained(run.params, judge.share, run.steps, run.history), run.diverged
+
+    custom = (
+        recipe.optimizer is not None or recipe.batch_size is not None or not recipe.precondition
+    )
+    targets, goal = by_target(data, labels=True), Goal(tol, recipe.steps, history=recipe.steps)
 
     def train_target(y: Array, weight: Array, valid: Array, start: Linear | None) -> Fit:
-        setup = prepare(y, weight, valid, grid, intercept=options.intercept)
-        design = describe(targets.X, setup.weight, intercept=options.intercept)
-        whitening = whiten(design, setup.weight, 1 / (setup.costs * setup.weight.sum()))
-
-        def train_lane(
-            cost: Array, scale: Array, theta: Array, wanted: Array
-        ) -> tuple[quasi_newton.Trained, Array]:
-            problem = Problem(design, y, setup.weight, cost, options.squared)
-            white = Whitening(whitening.basis, scale)
-            if by_default:
-                return quasi_newton.train(
-                    problem, white, theta, tol, recipe.steps, wanted
-                ), jnp.array(False)
-            costs = cost * setup.weight
-            loss = losses.squared_hinge if options.squared else losses.hinge
-            unit = costs.sum() * (2 if options.squared else 1)
-            run = LinearLane(design, y, costs, 0.5, loss, white, 1.0, unit).train(
-                theta, recipe, key
-            )
-            judge = quasi_newton.train(
-                problem, white, run.params, DUAL_SHARE * tol, DUAL_STEPS, wanted
-            )
-            return quasi_newton.Trained(
-                run.params, judge.share, run.steps, run.history
-            ), run.diverged
-
-        theta = (
-            jnp.zeros((len(grid), design.width), y.dtype)
-            if start is None
-            else design.from_model(start)
-        )
-        lanes, diverged = jax.vmap(train_lane)(setup.costs, whitening.scale, theta, setup.open)
-        model = design.to_model(lanes.theta)
-        dual = setup.costs[:, None] * setup.weight[None] * lanes.share
-        dual = balanced(y, dual) if options.intercept else dual
-        proof = certify(design, y, setup.weight, setup.costs, model, dual, options.squared)
-        return report(
-            setup,
-            grid,
-            model,
-            dual,
-            proof.objective,
-            proof.gap,
-            lanes.steps,
-            tol,
-            exhausted=lanes.steps >= recipe.steps,
-            diverged=diverged,
-            history=lanes.history,
+        arguments = targets.X, y, weight, valid, C.reshape(-1), start, goal
+        return sweep(
+            by_recipe if custom else by_default,
+            *arguments,
+            intercept=options.intercept,
+            squared=options.squared,
         )
 
-    return shape_lanes(targets.map(train_target, start), data, C)
+    # Targets go together, sharing each product, unless each needs long vectors or a d×d matrix.
+    in_turn = is_matrix_free(data.X) or targets.weight.ndim == 2
+    return shape_lanes(targets.map(train_target, start, in_turn=in_turn), data, C)

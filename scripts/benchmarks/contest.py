@@ -85,7 +85,9 @@ def run_case(case: Case, skip: str, timeout: float) -> None:
         finally:
             pool.shutdown(kill_workers=True)
     peers = [timing.warm for name, timing in timings.items() if not name.startswith("jaxlin")]
-    print(f"\n{case.title:<34}{'warm s':>9}{'first s':>9}{'memory/X':>10}{'speed-up':>10}  accuracy")
+    print(
+        f"\n{case.title:<34}{'warm s':>9}{'first s':>9}{'memory/X':>10}{'speed-up':>10}  accuracy"
+    )
     for name, (warm, first, memory, note) in timings.items():
         ratio = f"{min(peers) / warm:.1f}x" if peers and name.startswith("jaxlin") else ""
         print(f"  {name:<32}{warm:9.4f}{first:9.2f}{memory:10.1f}{ratio:>10}  {note}", flush=True)

@@ -46,8 +46,13 @@ class Library:
     def _parse(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         if name == "fashion":
             images, labels = (
-                np.frombuffer(gzip.decompress((FASHION / file).read_bytes()), np.uint8, offset=header)
-                for file, header in (("train-images-idx3-ubyte.gz", 16), ("train-labels-idx1-ubyte.gz", 8))
+                np.frombuffer(
+                    gzip.decompress((FASHION / file).read_bytes()), np.uint8, offset=header
+                )
+                for file, header in (
+                    ("train-images-idx3-ubyte.gz", 16),
+                    ("train-labels-idx1-ubyte.gz", 8),
+                )
             )
             return images.reshape(len(labels), -1) / 255, labels
         if name == "colon":

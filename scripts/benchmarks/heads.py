@@ -22,7 +22,9 @@ def tasks(count: int, rows: int, features: int) -> tuple[np.ndarray, np.ndarray]
     """Two overlapping Gaussian classes in each task, with rows of about unit length."""
     rng = np.random.default_rng(0)
     y = np.tile(np.resize([1, -1], rows), (count, 1))
-    X = rng.normal(size=(count, rows, features)) + 0.1 * y[..., None] * rng.normal(size=(count, 1, features))
+    X = rng.normal(size=(count, rows, features)) + 0.1 * y[..., None] * rng.normal(
+        size=(count, 1, features)
+    )
     return (X / np.sqrt(features)).astype(np.float32), y.astype(np.float32)
 
 

@@ -19,7 +19,9 @@ def cases(library: Library) -> Iterator[Case]:
     a9a = partial(library.binary, "a9a")
     for loss in "hinge", "squared_hinge":
         contestants = {
-            "jaxlin LinearSVC": lambda X, y, loss=loss: partial(estimators.LinearSVC(loss=loss).fit, X, y),
+            "jaxlin LinearSVC": lambda X, y, loss=loss: partial(
+                estimators.LinearSVC(loss=loss).fit, X, y
+            ),
             "svm.fit": lambda X, y, loss=loss: partial(svm.fit, X, y, len(y), loss=loss),
         }
         yield Case(f"a9a, estimator, {loss}", a9a, contestants)
@@ -38,9 +40,22 @@ def cases(library: Library) -> Iterator[Case]:
     def command(*_: np.ndarray) -> Callable[[], Any]:
         def run() -> None:
             with tempfile.TemporaryDirectory() as out:
-                arguments = "sweep", library.folder / "libsvm/heart_scale", "--model", "svm", "--out", out
-                subprocess.run([sys.executable, "-m", "jaxlin", *arguments], check=True, capture_output=True)
+                arguments = (
+                    "sweep",
+                    library.folder / "libsvm/heart_scale",
+                    "--model",
+                    "svm",
+                    "--out",
+                    out,
+                )
+                subprocess.run(
+                    [sys.executable, "-m", "jaxlin", *arguments], check=True, capture_output=True
+                )
 
         return run
 
-    yield Case("heart_scale, command line", partial(library.binary, "heart_scale"), {"jaxlin sweep": command})
+    yield Case(
+        "heart_scale, command line",
+        partial(library.binary, "heart_scale"),
+        {"jaxlin sweep": command},
+    )

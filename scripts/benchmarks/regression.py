@@ -35,9 +35,18 @@ def cases(library: Library) -> Iterator[Case]:
         "RidgeCV": lambda X, y: lambda: RidgeCV(ALPHAS).fit(X, y),
     }
     yield Case("fashion, leave-one-out", ten_targets, contestants, best)
-    for name, alpha, peer in ("fashion", 1.0, Ridge()), ("fashion", 0.0, LinearRegression()), ("a9a", 1.0, Ridge()):
+    for name, alpha, peer in (
+        ("fashion", 1.0, Ridge()),
+        ("fashion", 0.0, LinearRegression()),
+        ("a9a", 1.0, Ridge()),
+    ):
         contestants = {
             "jaxlin fit": lambda X, y, alpha=alpha: lambda: ridge.fit(X, y, alpha).model.w,
             type(peer).__name__: lambda X, y, peer=peer: lambda: peer.fit(X, y).coef_,
         }
-        yield Case(f"{name}, alpha {alpha:g}", partial(library.binary, name), contestants, partial(_error, alpha))
+        yield Case(
+            f"{name}, alpha {alpha:g}",
+            partial(library.binary, name),
+            contestants,
+            partial(_error, alpha),
+        )

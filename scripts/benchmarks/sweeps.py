@@ -29,7 +29,9 @@ def ours(verb: Callable[..., Fit], grid: np.ndarray, loss: str = "hinge") -> Con
     return lambda X, y: lambda: verb(X, y, len(y) * grid, loss=loss)
 
 
-def _peer(fit_one: Callable[..., Any], variants: Callable[[np.ndarray], list[Any]], grid: np.ndarray) -> Contestant:
+def _peer(
+    fit_one: Callable[..., Any], variants: Callable[[np.ndarray], list[Any]], grid: np.ndarray
+) -> Contestant:
     """A loop over the grid, on whichever input format and thread count is quickest in a trial."""
 
     def prepare(X: np.ndarray, y: np.ndarray) -> Callable[[], Linear]:
@@ -42,7 +44,9 @@ def _peer(fit_one: Callable[..., Any], variants: Callable[[np.ndarray], list[Any
 
         def sweep() -> Linear:
             fits = [fit_one(c, y, *best) for c in grid]
-            return Linear(np.array([np.ravel(f.coef_) for f in fits]), np.ravel([f.intercept_ for f in fits]))
+            return Linear(
+                np.array([np.ravel(f.coef_) for f in fits]), np.ravel([f.intercept_ for f in fits])
+            )
 
         return sweep
 
@@ -56,12 +60,16 @@ def peers(grid: np.ndarray, loss: str) -> dict[str, Contestant]:
     def rehline(c: float, y: np.ndarray, X: Any) -> Any:
         from rehline import plq_Ridge_Classifier
 
-        return plq_Ridge_Classifier({"name": "svm" if loss == "hinge" else "squared svm"}, C=c).fit(X, y)
+        return plq_Ridge_Classifier({"name": "svm" if loss == "hinge" else "squared svm"}, C=c).fit(
+            X, y
+        )
 
     def snap(c: float, y: np.ndarray, X: Any, jobs: int) -> Any:
         from snapml import SupportVectorMachine
 
-        return SupportVectorMachine(loss=loss, regularizer=1 / c, fit_intercept=True, n_jobs=jobs).fit(X, y)
+        return SupportVectorMachine(
+            loss=loss, regularizer=1 / c, fit_intercept=True, n_jobs=jobs
+        ).fit(X, y)
 
     def threads(X: np.ndarray) -> list[Any]:
         return [(form, jobs) for form in (X, sparse.csr_matrix(X)) for jobs in (1, os.cpu_count())]
@@ -79,7 +87,9 @@ def plain_adam(X: jax.Array, y: jax.Array, grid: jax.Array) -> Linear:
 
     def lane(C: jax.Array) -> Linear:
         def objective(model: Linear) -> jax.Array:
-            return model.w @ model.w / 2 + C * jnp.mean(jax.nn.relu(1 - y * (X @ model.w + model.b)))
+            return model.w @ model.w / 2 + C * jnp.mean(
+                jax.nn.relu(1 - y * (X @ model.w + model.b))
+            )
 
         def step(_: int, carry: Any) -> Any:
             updates, state = optimizer.update(jax.grad(objective)(carry[0]), carry[1])
@@ -91,7 +101,9 @@ def plain_adam(X: jax.Array, y: jax.Array, grid: jax.Array) -> Linear:
     return jax.vmap(lane)(grid)
 
 
-def _objectives(model: Linear, X: np.ndarray, y: np.ndarray, grid: np.ndarray, loss: str) -> np.ndarray:
+def _objectives(
+    model: Linear, X: np.ndarray, y: np.ndarray, grid: np.ndarray, loss: str
+) -> np.ndarray:
     w, b = np.asarray(model.w, float), np.asarray(model.b, float)
     slack = np.maximum(0, 1 - y[:, None] * (X @ w.T + b)) ** (1 if loss == "hinge" else 2)
     return (w**2).sum(axis=1) / 2 + grid * slack.sum(axis=0)
@@ -104,10 +116,19 @@ def _dual_values(fit: Fit, X: np.ndarray, y: np.ndarray, grid: np.ndarray, loss:
 
 
 def _distance(
-    optima: Callable[[], np.ndarray] | None, grid: np.ndarray, loss: str, result: Any, X: np.ndarray, y: np.ndarray
+    optima: Callable[[], np.ndarray] | None,
+    grid: np.ndarray,
+    loss: str,
+    result: Any,
+    X: np.ndarray,
+    y: np.ndarray,
 ) -> str:
     """The worst lane's distance from known optima, or else from a dual bound checked in NumPy."""
-    lower = optima() if optima else _dual_values(svm.fit(X, y, len(y) * grid, loss=loss), X, y, grid, loss)
+    lower = (
+        optima()
+        if optima
+        else _dual_values(svm.fit(X, y, len(y) * grid, loss=loss), X, y, grid, loss)
+    )
     is_fit = isinstance(result, Fit)
     excess = 1 - lower / _objectives(result.model if is_fit else result, X, y, grid, loss)
     note = f"{excess.max():.1e} above the optimum"
@@ -123,7 +144,12 @@ def _case(library: Library, name: str, title: str, grid: np.ndarray, loss: str) 
     if known:
         contestants["jaxlin train"] = ours(svm.train, grid)
         contestants["vmapped Adam"] = lambda X, y: lambda: plain_adam(X, y, len(y) * grid)
-    return Case(f"{name}, {title}", partial(library.binary, name), contestants, partial(_distance, known, grid, loss))
+    return Case(
+        f"{name}, {title}",
+        partial(library.binary, name),
+        contestants,
+        partial(_distance, known, grid, loss),
+    )
 
 
 def hinge(library: Library) -> Iterator[Case]:
@@ -142,7 +168,10 @@ def single_fits(library: Library) -> Iterator[Case]:
 
 def grid_search(loss: str) -> Contestant:
     def prepare(X: np.ndarray, y: np.ndarray) -> Callable[[], float]:
-        rows, search = sparse.csr_matrix(X, dtype=float), GridSearchCV(LinearSVC(loss=loss), {"C": GRID}, n_jobs=2)
+        rows, search = (
+            sparse.csr_matrix(X, dtype=float),
+            GridSearchCV(LinearSVC(loss=loss), {"C": GRID}, n_jobs=2),
+        )
         return lambda: search.fit(rows, y).best_score_
 
     return prepare
@@ -159,7 +188,12 @@ def cross_validation(library: Library) -> Iterator[Case]:
             return call
 
         contestants = {"jaxlin cross_validate": validate, "GridSearchCV": grid_search(loss)}
-        yield Case(f"a9a, 5 folds, {loss}", partial(library.binary, "a9a"), contestants, lambda best, *_: f"accuracy {best:.4f}")
+        yield Case(
+            f"a9a, 5 folds, {loss}",
+            partial(library.binary, "a9a"),
+            contestants,
+            lambda best, *_: f"accuracy {best:.4f}",
+        )
 
 
 def certificates(library: Library) -> Iterator[Case]:
@@ -171,14 +205,21 @@ def certificates(library: Library) -> Iterator[Case]:
             return jax.device_get(svm.fit(X.astype(dtype, copy=False), y, len(y) * grid))
 
     def judge(fit: Fit, X: np.ndarray, y: np.ndarray) -> str:
-        gap = 1 - _dual_values(fit, X, y, grid, "hinge") / _objectives(fit.model, X, y, grid, "hinge")
+        gap = 1 - _dual_values(fit, X, y, grid, "hinge") / _objectives(
+            fit.model, X, y, grid, "hinge"
+        )
         w = solve("float64", X, y).model.w
         error = np.linalg.norm(fit.model.w - w, axis=1) / np.linalg.norm(w, axis=1)
-        failures = [f"{Status(s).name} at {c:g}" for s, c in zip(fit.status, grid, strict=True) if s]
+        failures = [
+            f"{Status(s).name} at {c:g}" for s, c in zip(fit.status, grid, strict=True) if s
+        ]
         note = f"NumPy gap {gap[fit.converged].max():.0e}, w within {error.max():.2%} of float64's"
         return ", ".join([note, *failures])
 
-    contestants = {f"jaxlin {dtype}": lambda X, y, dtype=dtype: partial(solve, dtype, X, y) for dtype in ("float32", "float64")}
+    contestants = {
+        f"jaxlin {dtype}": lambda X, y, dtype=dtype: partial(solve, dtype, X, y)
+        for dtype in ("float32", "float64")
+    }
     for name in *SMALL, "breast-cancer", "colon", "dna.scale", "letter.scale", *LARGE[:-1]:
         yield Case(f"{name}, C/n to 1e3", partial(library.binary, name), contestants, judge)
 

@@ -49,7 +49,13 @@ def test_concrete_input_is_refused_by_name(verb, change, message):
     given = {"X": X4, "y": y4, "strength": 1.0, "sample_weight": None} | change
     options = {"folds": 2} if verb.endswith("cross_validate") else {}
     with pytest.raises((ValueError, TypeError), match=message):
-        VERBS[verb](given["X"], given["y"], given["strength"], sample_weight=given["sample_weight"], **options)
+        VERBS[verb](
+            given["X"],
+            given["y"],
+            given["strength"],
+            sample_weight=given["sample_weight"],
+            **options,
+        )
 
 
 @pytest.mark.parametrize("labels", [[0, 0, 1, 1], [1, 1, 2, 2]])
@@ -113,7 +119,12 @@ def test_traced_bad_values_make_an_objective_nan(family):
 
     good = {"X": X4, "y": y4, "strength": 1.0, "weight": np.ones(4)}
     assert np.isfinite(jax.jit(value)(**good))
-    for change in {"X": spoiled(X4, 3, np.inf)}, {"strength": -1.0}, {"weight": -y4}, {"weight": 0 * y4}:
+    for change in (
+        {"X": spoiled(X4, 3, np.inf)},
+        {"strength": -1.0},
+        {"weight": -y4},
+        {"weight": 0 * y4},
+    ):
         assert np.isnan(jax.jit(value)(**good | change))
     assert np.isnan(jax.jit(value)(**good | {"y": y4 + 1})) == (family is svm)
 

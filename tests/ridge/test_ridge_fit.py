@@ -5,7 +5,7 @@ import pytest
 from references import XB, close, data_file, random_problem, ridge_objective, ridge_solution, yB
 from scipy import stats
 
-from jaxlin import ridge
+from jaxlin import ConvergenceWarning, ridge
 
 
 @pytest.mark.parametrize("intercept", [True, False])
@@ -50,7 +50,9 @@ def test_a_constant_column_is_dropped_and_a_tiny_one_kept(dtype):
     twins = np.cos(np.arange(30))
     fit = ridge.fit(np.c_[1e-12 * y, twins, twins], y + twins, [0, 1e-30, 1])
     np.testing.assert_allclose(fit.model.w[0], [1e12, 0.5, 0.5], rtol=1e-4)
-    np.testing.assert_allclose(fit.model.w[2, 1:], ridge_solution(np.c_[twins, twins], y + twins, 1)[0], rtol=1e-4)
+    np.testing.assert_allclose(
+        fit.model.w[2, 1:], ridge_solution(np.c_[twins, twins], y + twins, 1)[0], rtol=1e-4
+    )
 
 
 def test_alpha_is_not_lost_to_rounding():
@@ -62,7 +64,9 @@ def test_alpha_is_not_lost_to_rounding():
 
 def test_unix_times_in_float64(x64):
     x = 1_700_000_000 + np.arange(60)[:, None]
-    np.testing.assert_allclose(ridge.fit(x, np.arange(60) / 2).model(x), np.arange(60) / 2, atol=1e-6)
+    np.testing.assert_allclose(
+        ridge.fit(x, np.arange(60) / 2).model(x), np.arange(60) / 2, atol=1e-6
+    )
 
 
 def test_weights_are_copies_and_zero_is_deletion(dtype):
@@ -87,13 +91,24 @@ def test_inference_matches_the_textbook(rows, dtype):
     expected, result = stats.linregress(x, y), ridge.infer(x[:, None], y, level=0.9)
     errors = np.array([expected.stderr, expected.intercept_stderr])
     close(result.standard_error.flat, errors, dtype)
-    close(result.upper.flat - result.lower.flat, 2 * stats.t.ppf(0.95, rows - 2) * errors, dtype, float32=1e-3)
+    close(
+        result.upper.flat - result.lower.flat,
+        2 * stats.t.ppf(0.95, rows - 2) * errors,
+        dtype,
+        float32=1e-3,
+    )
 
 
 def test_a_coefficient_that_cannot_be_identified_has_no_standard_error():
     errors = ridge.infer(np.c_[XB, XB[:, 1]], yB).standard_error
     np.testing.assert_array_equal(np.isnan(errors.flat), [False, True, True, False])
-    assert errors.w[0] == pytest.approx(ridge.infer(XB, yB).standard_error.w[0], rel=1e-4)
+    np.testing.assert_allclose(errors.w[0], ridge.infer(XB, yB).standard_error.w[0], rtol=1e-4)
+
+
+def test_a_spectrum_that_fades_into_rounding_is_not_certified():
+    x = np.linspace(1, 2, 80)
+    with pytest.warns(ConvergenceWarning, match="float64"):
+        ridge.fit(x[:, None] ** np.arange(1, 11), np.sin(9 * x))
 
 
 NIST_DIGITS = {"NoInt1": 14, "NoInt2": 14, "Longley": 13, "Norris": 12, "Pontius": 12, "Filip": 7}
@@ -116,4 +131,6 @@ def test_nist_certified_values(name, digits, x64):
     np.testing.assert_allclose(in_nists_order(fit.model), certified[:, 0], rtol=10.0**-digits)
     errors = in_nists_order(ridge.infer(X, y, fit_intercept=intercept).standard_error)
     # Two sets are exact fits, whose certified standard errors are 0.
-    np.testing.assert_allclose(errors, certified[:, 1], rtol=1e-6, atol=1e-8 * (certified[0, 1] == 0))
+    np.testing.assert_allclose(
+        errors, certified[:, 1], rtol=1e-6, atol=1e-8 * (certified[0, 1] == 0)
+    )

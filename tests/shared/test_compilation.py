@@ -28,7 +28,11 @@ def test_lanes_share_one_X(solver, over):
         return jax.vmap(lambda weight: solver(X, y, 1.0, sample_weight=weight).model)(weights)
 
     shapes = (rows, features), (rows,), (lanes,), (lanes, rows)
-    compiled = jax.jit(sweep).lower(*(jax.ShapeDtypeStruct(shape, "float32") for shape in shapes)).compile()
+    compiled = (
+        jax.jit(sweep)
+        .lower(*(jax.ShapeDtypeStruct(shape, "float32") for shape in shapes))
+        .compile()
+    )
     assert compiled.memory_analysis().temp_size_in_bytes < 5 * 4 * rows * features
 
 
@@ -38,7 +42,10 @@ def test_batched_heads_do_not_deadlock():
     X, y = rng.normal(size=(192, 64, 64)), np.resize([1.0, -1.0], 64)
 
     def heads(X):
-        return sum(jnp.sum(jax.vmap(lambda X, f=f: f(X, y, 1.0).model.w)(X) ** 2) for f in (svm.fit, ridge.fit))
+        return sum(
+            jnp.sum(jax.vmap(lambda X, f=f: f(X, y, 1.0).model.w)(X) ** 2)
+            for f in (svm.fit, ridge.fit)
+        )
 
     gradient = jax.jit(jax.grad(heads))
     assert all(np.isfinite(gradient(X)).all() for _ in range(50))

@@ -29,7 +29,10 @@ def test_counted_folds_are_scikit_learns(classes):
     ("ours", "theirs"),
     [
         (scoring.accuracy, lambda y, s, **w: metrics.accuracy_score(y > 0, s > 0, **w)),
-        (scoring.balanced_accuracy, lambda y, s, **w: metrics.balanced_accuracy_score(y > 0, s > 0, **w)),
+        (
+            scoring.balanced_accuracy,
+            lambda y, s, **w: metrics.balanced_accuracy_score(y > 0, s > 0, **w),
+        ),
         (scoring.roc_auc, metrics.roc_auc_score),
         (scoring.neg_hinge, lambda *a, **w: -metrics.hinge_loss(*a, **w)),
         (scoring.neg_mean_squared_error, lambda *a, **w: -metrics.mean_squared_error(*a, **w)),
@@ -39,7 +42,9 @@ def test_counted_folds_are_scikit_learns(classes):
 )
 def test_scorers_with_ties_and_weights(ours, theirs):
     scores, weight = XB[:, 0].round(), np.arange(60.0) % 4
-    assert jax.jit(ours)(scores, yB, weight) == pytest.approx(theirs(yB, scores, sample_weight=weight), abs=1e-5)
+    assert jax.jit(ours)(scores, yB, weight) == pytest.approx(
+        theirs(yB, scores, sample_weight=weight), abs=1e-5
+    )
 
 
 @any_grid
@@ -76,11 +81,15 @@ def test_leave_one_out_equals_refits(shape, intercept, dtype):
     weight, grid = np.arange(shape[0]) % 4, [0, 1e-3, 30]
 
     def error(alpha, target, row):
-        w, b = ridge_solution(X, y[:, target], alpha, weight * (np.arange(len(y)) != row), intercept)
+        w, b = ridge_solution(
+            X, y[:, target], alpha, weight * (np.arange(len(y)) != row), intercept
+        )
         return (y[row, target] - X[row] @ w - b) ** 2
 
     errors = np.array([[[error(a, t, i) for i in range(len(y))] for t in range(2)] for a in grid])
-    cv = ridge.cross_validate(X, y, grid, sample_weight=weight, fit_intercept=intercept, per_target=True)
+    cv = ridge.cross_validate(
+        X, y, grid, sample_weight=weight, fit_intercept=intercept, per_target=True
+    )
     close(cv.scores, -errors @ weight / weight.sum(), dtype)
     np.testing.assert_array_equal(cv.best_index, (errors @ weight).argmin(axis=0))
     np.testing.assert_array_equal(cv.fit.strength, cv.best_strength)
@@ -107,5 +116,5 @@ def test_the_default_alpha_grid_finds_what_a_users_grid_misses():
 def test_a_failed_lane_never_wins_and_a_tie_goes_to_the_simpler_model():
     grid, scores = np.array([1.0, 2, 3, 4]), np.array([[np.nan, 0.9, 0.5, 0.5]])
     status = np.array([[0, 3, 0, 0]])
-    assert selection.choose(grid, scores, status, larger_is_simpler=True).index == 3
-    assert selection.choose(grid, scores, status, larger_is_simpler=False).index == 2
+    assert selection.choose(grid, scores, status, larger_is_simpler=True).best == 3
+    assert selection.choose(grid, scores, status, larger_is_simpler=False).best == 2

@@ -30,14 +30,21 @@ def test_every_input_against_finite_differences(name, shape, dtype):
     weight, grid = rng.uniform(0.5, 2, shape[0]), np.array([0.7, 3e3])
     weight[:3] = 0
     inputs = X, y, grid, weight
-    nudge = rng.normal(size=shape), rng.normal(size=len(y)) * (name == "ridge"), grid / 3, rng.random(len(y))
+    nudge = (
+        rng.normal(size=shape),
+        rng.normal(size=len(y)) * (name == "ridge"),
+        grid / 3,
+        rng.random(len(y)),
+    )
 
     def outputs(X, y, grid, weight):
         result = fit(X, y, grid, sample_weight=weight)
         return jnp.concatenate([result.model.flat, result.objective[:, None]], axis=1)
 
     def exact(step):
-        X, y, grid, weight = (value + step * change for value, change in zip(inputs, nudge, strict=True))
+        X, y, grid, weight = (
+            value + step * change for value, change in zip(inputs, nudge, strict=True)
+        )
         return np.array([np.r_[reference(X, y, strength, weight)] for strength in grid])
 
     # One-sided, since a weight of zero cannot go lower.
@@ -80,9 +87,13 @@ def test_a_large_problem_finds_its_exact_margin_rows():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(3500, 40)).astype(np.float32).astype(float)
     y, nudge = np.sign(X[:, 0] + rng.normal(size=3500)), rng.normal(size=X.shape)
-    ours = jax.jit(lambda X, dX: jax.jvp(lambda X: svm.fit(X, y, 3500.0).model.w, (X,), (dX,))[1])(X, nudge)
+    ours = jax.jit(lambda X, dX: jax.jvp(lambda X: svm.fit(X, y, 3500.0).model.w, (X,), (dX,))[1])(
+        X, nudge
+    )
     step = 1e-6
-    expected = (svm_qp(X + step * nudge, y, 3500)[0] - svm_qp(X - step * nudge, y, 3500)[0]) / (2 * step)
+    expected = (svm_qp(X + step * nudge, y, 3500)[0] - svm_qp(X - step * nudge, y, 3500)[0]) / (
+        2 * step
+    )
     close(ours, expected, "float32", float32=1e-2)
 
 
@@ -104,7 +115,11 @@ def test_second_derivatives_in_every_nesting(X):
         fit = ridge.fit(X, y4, alpha)
         return jnp.stack([fit.model.w[0], fit.objective])
 
-    for outer, inner in (jax.jacfwd, jax.jacrev), (jax.jacrev, jax.jacrev), (jax.jacrev, jax.jacfwd):
+    for outer, inner in (
+        (jax.jacfwd, jax.jacrev),
+        (jax.jacrev, jax.jacrev),
+        (jax.jacrev, jax.jacfwd),
+    ):
         close(jax.jit(outer(inner(outputs)))(2.0), [1 / 144, -1 / 24], "float32")
 
 
@@ -129,7 +144,10 @@ def test_the_minimum_norm_solution_turns_with_its_null_space(x64):
 def test_the_backward_pass_is_linear_inside_scan_and_checkpoint(fit):
     def loss(X, scale):
         head = jax.checkpoint(lambda C: fit(X, yB, C).model.w.sum())
-        return scale * jax.lax.scan(lambda total, C: (total + head(C), None), 0.0, jnp.array([6.0, 60]))[0]
+        return (
+            scale
+            * jax.lax.scan(lambda total, C: (total + head(C), None), 0.0, jnp.array([6.0, 60]))[0]
+        )
 
     gradient = jax.jit(jax.grad(loss))
     for scale in 1e-25, 1e20:
@@ -142,7 +160,11 @@ def test_a_failed_task_poisons_no_shared_gradient(fit, weighted):
     weight = np.r_[np.ones(59), 0] if weighted else None
 
     def loss(shift, strength, tasks):
-        fits = jax.vmap(lambda X: fit(X + shift * XB, yB, jnp.stack([strength, -strength]), sample_weight=weight))(tasks)
+        fits = jax.vmap(
+            lambda X: fit(
+                X + shift * XB, yB, jnp.stack([strength, -strength]), sample_weight=weight
+            )
+        )(tasks)
         return jnp.where(fits.converged, fits.model.w.sum(-1) + fits.objective, 0).sum()
 
     broken = XB.copy()
@@ -150,6 +172,25 @@ def test_a_failed_task_poisons_no_shared_gradient(fit, weighted):
     gradient = jax.jit(jax.grad(loss, (0, 1)))
     both = np.array(gradient(0.0, 6.0, np.stack([XB, XB])))
     close(np.array(gradient(0.0, 6.0, np.stack([XB, broken]))), both / 2, "float32")
+
+
+@pytest.mark.parametrize("fit", [svm.fit, ridge.fit])
+@pytest.mark.parametrize("over", range(4), ids=["X", "y", "strength", "weight"])
+def test_the_gradient_of_a_batch_is_the_batch_of_gradients(fit, over):
+    # As many tasks as strengths, so that an exchange of the two axes raises no error.
+    inputs = [XB[:12], yB[:12], np.array([2.0, 30.0]), np.linspace(1, 2, 12)]
+    inputs[over] = np.stack([inputs[over], inputs[over][::-1]])
+    axes = [0 if index == over else None for index in range(4)]
+
+    def loss(scale, X, y, grid, weight):
+        result = fit(scale * X, y, scale * grid, sample_weight=weight**scale)
+        return jnp.array([1.0, 5.0]) @ (result.model.w[:, 0] + result.objective)
+
+    def total(scale):
+        return jnp.array([1.0, 3.0]) @ jax.vmap(partial(loss, scale), axes)(*inputs)
+
+    each = jax.jit(jax.vmap(partial(jax.grad(loss), 1.0), axes))(*inputs)
+    close(jax.jit(jax.grad(total))(1.0), each[0] + 3 * each[1], "float32")
 
 
 def test_one_class_has_zero_derivatives():
@@ -165,12 +206,19 @@ def test_one_class_has_zero_derivatives():
 @pytest.mark.parametrize("shape", [(20, 3), (8, 15)])
 def test_leave_one_out_is_differentiable(shape, x64):
     rng = np.random.default_rng(0)
-    inputs = rng.normal(size=shape), rng.normal(size=shape[0]), np.array([0.1, 5]), np.arange(shape[0]) % 3.0
+    inputs = (
+        rng.normal(size=shape),
+        rng.normal(size=shape[0]),
+        np.array([0.1, 5]),
+        np.arange(shape[0]) % 3.0,
+    )
     nudge = tuple(rng.random(value.shape) for value in inputs)
 
     @jax.jit
     def score(step):
-        X, y, grid, weight = (value + step * change for value, change in zip(inputs, nudge, strict=True))
+        X, y, grid, weight = (
+            value + step * change for value, change in zip(inputs, nudge, strict=True)
+        )
         return ridge.cross_validate(X, y, grid, sample_weight=weight).scores
 
     expected = (4 * score(1e-5) - 3 * score(0.0) - score(2e-5)) / 2e-5

@@ -22,7 +22,9 @@ def test_closed_forms_match_autodiff(name, dtype):
     @jax.jit
     def by_autodiff(flat, X, y, strength, weight):
         def value(flat):
-            return family.objective(Linear.from_flat(flat), X, y, strength, sample_weight=weight, **options)
+            return family.objective(
+                Linear.from_flat(flat), X, y, strength, sample_weight=weight, **options
+            )
 
         return jax.grad(value)(flat), jax.hessian(value)(flat)
 
@@ -33,7 +35,11 @@ def test_closed_forms_match_autodiff(name, dtype):
         arguments = Linear.from_flat(flat), X, y, strength
         keywords = {"sample_weight": weight, **options}
         gradient, hessian = by_autodiff(flat, X, y, strength, weight)
-        close(family.objective(*arguments, **keywords), reference(flat[:3], flat[3], X, y, strength, weight), dtype)
+        close(
+            family.objective(*arguments, **keywords),
+            reference(flat[:3], flat[3], X, y, strength, weight),
+            dtype,
+        )
         close(family.gradient(*arguments, **keywords).flat, gradient, dtype)
         close(family.hessian(*arguments, **keywords), hessian, dtype)
 
@@ -70,7 +76,9 @@ def test_a_row_of_zero_weight_may_hold_anything(family, junk):
     model, X, y = Linear(np.array([0.3]), np.array(0.1)), np.r_[X4, [[junk]]], np.r_[y4, junk]
     padded = jax.value_and_grad(family.objective)(model, X, y, 2.0, sample_weight=[1, 1, 1, 1, 0])
     plain = jax.value_and_grad(family.objective)(model, X4, y4, 2.0)
-    np.testing.assert_allclose(np.r_[padded[0], padded[1].flat], np.r_[plain[0], plain[1].flat], atol=1e-6)
+    np.testing.assert_allclose(
+        np.r_[padded[0], padded[1].flat], np.r_[plain[0], plain[1].flat], atol=1e-6
+    )
 
 
 def test_geometry_by_hand():
@@ -87,7 +95,9 @@ def test_projections_lie_on_each_lanes_boundary():
     feet, distance = svm.project(model, XB), svm.distance(model, XB)
     for k in range(2):
         np.testing.assert_allclose(model[k](feet[:, k]), 0, atol=1e-5)
-        np.testing.assert_allclose(np.linalg.norm(feet[:, k] - XB, axis=1), abs(distance[:, k]), atol=1e-5)
+        np.testing.assert_allclose(
+            np.linalg.norm(feet[:, k] - XB, axis=1), abs(distance[:, k]), atol=1e-5
+        )
 
 
 def test_the_constrained_form_and_the_hinge_form_share_their_optimum(x64):
@@ -101,7 +111,9 @@ def test_scores():
     model = Linear(np.array([[0.5, 0.2], [0.1, 0.9]]), np.zeros(2))
     scores, weight = np.asarray(model(XB)), np.arange(60.0)
     expected = [r2_score(yB, column, sample_weight=weight) for column in scores.T]
-    np.testing.assert_allclose(ridge.score(model, XB, yB, sample_weight=weight), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        ridge.score(model, XB, yB, sample_weight=weight), expected, atol=1e-5
+    )
     np.testing.assert_allclose(svm.score(model, XB, yB), (np.sign(scores) == yB[:, None]).mean(0))
     classes = (yB > 0).astype(int)
     by_argmax = svm.score(model, XB, svm.one_vs_rest(classes, 2))

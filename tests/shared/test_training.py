@@ -3,7 +3,20 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from references import X4, XB, close, data_file, random_problem, ridge_objective, ridge_solution, svm_gap, svm_objective, svm_qp, y4, yB
+from references import (
+    X4,
+    XB,
+    close,
+    data_file,
+    random_problem,
+    ridge_objective,
+    ridge_solution,
+    svm_gap,
+    svm_objective,
+    svm_qp,
+    y4,
+    yB,
+)
 from sklearn.datasets import load_svmlight_file
 
 import jaxlin
@@ -53,7 +66,10 @@ def test_separable_data_at_a_large_C():
     [
         ({"optimizer": optax.adam(optax.cosine_decay_schedule(0.1, 1000))}, 1e-3),
         ({"optimizer": optax.lbfgs(), "steps": 60}, 1e-3),
-        ({"optimizer": optax.chain(optax.sgd(1.0), optax.scale_by_backtracking_linesearch(15))}, 2e-2),
+        (
+            {"optimizer": optax.chain(optax.sgd(1.0), optax.scale_by_backtracking_linesearch(15))},
+            2e-2,
+        ),
         ({"batch_size": 16, "key": jax.random.key(1)}, 1e-2),
         ({"steps": 3}, 0.5),
     ],
@@ -74,7 +90,7 @@ def test_without_preconditioning_it_is_a_plain_optax_loop():
     for recorded in fit.history:
         updates, state = optimizer.update(svm.gradient(model, XB + 1, yB, 6.0), state)
         model = optax.apply_updates(model, updates)
-        assert recorded == pytest.approx(svm.objective(model, XB + 1, yB, 6.0), rel=1e-5)
+        assert recorded == pytest.approx(float(svm.objective(model, XB + 1, yB, 6.0)), rel=1e-5)
 
 
 @pytest.mark.parametrize("family", [svm, ridge])
@@ -89,7 +105,11 @@ def test_a_ruinous_step_size_fails_and_keeps_the_best_iterate(family):
 def test_ridge_lanes_with_their_own_weights(shape, dtype):
     rng = np.random.default_rng(0)
     X = (rng.normal(size=shape) * np.geomspace(1, 100, shape[1])).astype(np.float32).astype(float)
-    y, weight, grid = rng.normal(size=(shape[0], 2)), rng.integers(3, size=(shape[0], 2)), [10.0, 0.1]
+    y, weight, grid = (
+        rng.normal(size=(shape[0], 2)),
+        rng.integers(3, size=(shape[0], 2)),
+        [10.0, 0.1],
+    )
     fit = ridge.train(X, y, grid, sample_weight=weight)
     for k, t in np.ndindex(2, 2):
         problem = X, y[:, t], grid[k], weight[:, t]

@@ -1,7 +1,18 @@
 import jax
 import numpy as np
 import pytest
-from references import X4, XB, close, data_file, random_problem, svm_gap, svm_objective, svm_qp, y4, yB
+from references import (
+    X4,
+    XB,
+    close,
+    data_file,
+    random_problem,
+    svm_gap,
+    svm_objective,
+    svm_qp,
+    y4,
+    yB,
+)
 from sklearn.datasets import load_digits, load_svmlight_file
 from sklearn.metrics import roc_auc_score
 
@@ -33,13 +44,17 @@ def test_random_problems_against_a_qp_solver(shape, loss, intercept, dtype):
             assert 1 - optimum / value <= lane.gap <= TOL[dtype]
             assert svm_gap(lane, X, y, C, weight, squared) <= TOL[dtype]
             # The QP solver's own `w` is only as good as the root of its tolerance.
-            assert np.linalg.norm(lane.model.w - w) <= 0.01 * np.linalg.norm(w) + 1e-5 * optimum**0.5
+            assert (
+                np.linalg.norm(lane.model.w - w) <= 0.01 * np.linalg.norm(w) + 1e-5 * optimum**0.5
+            )
 
 
 def test_unscaled_columns_and_a_huge_C(dtype):
     assert svm.fit(XB * [1, 1000], yB, 60).objective == pytest.approx(25.46332, rel=1e-6)
     for C in 6e4, 6e7:
-        np.testing.assert_allclose(svm.fit(XB, yB, C).model.flat, [2.15138, 0.83299, 0.13828], atol=2e-5)
+        np.testing.assert_allclose(
+            svm.fit(XB, yB, C).model.flat, [2.15138, 0.83299, 0.13828], atol=2e-5
+        )
 
 
 def test_small_cases_by_hand(dtype):

@@ -1,0 +1,37 @@
+"""`jax.jit` for the large solvers, whose first call is mostly compilation."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin._core.checks import is_traced
+
+
+def at_top_level() -> bool:
+    """Whether no enclosing `jit`, `scan` or the like is recording this call."""
+    return not is_traced(jnp.zeros(()))
+
+
+def solver(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Compile a function whose arguments at these positions are static."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        plain = jax.jit(function, static_argnums=static)
+        if jax.__version_info__[:2] != (0, 10):
+            return plain
+        # JAX 0.10's older CPU code generator compiles these programs in two thirds of the time.
+        # Only an outermost `jit` may choose it.
+        options = {"xla_cpu_use_fusion_emitters": False}
+        quick = jax.jit(function, static_argnums=static, compiler_options=options)
+
+        @wraps(function)
+        def call(*arguments: Any) -> Any:
+            outermost = not any(map(is_traced, jax.tree.leaves(arguments))) and at_top_level()
+            return (quick if outermost else plain)(*arguments)
+
+        return call
+
+    return decorate

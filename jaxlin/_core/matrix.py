@@ -1,0 +1,114 @@
+"""A dense or sparse `X`: its checks, and its two products with lanes of vectors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.custom_batching import custom_vmap
+from jax.typing import DTypeLike
+
+from jaxlin._core import checks, sparse
+from jaxlin._core.precision import inner, matmul
+from jaxlin._core.sparse import SparseMatrix
+
+Matrix = Any
+"""An array, or a `SparseMatrix`."""
+
+
+def prepare(X: Any) -> Array | SparseMatrix:
+    """Convert a SciPy, BCOO or BCSR matrix once, for use under `jit` or in many calls.
+
+    A matrix that is small enough for the direct solvers comes back as a dense array.
+    """
+    matrix = as_matrix(X)
+    dtype = checks.float_type(matrix)
+    check_values(matrix, dtype, None)
+    return jax.device_put(checks.cast(matrix, dtype))
+
+
+def as_matrix(X: Any) -> Matrix:
+    if isinstance(X, SparseMatrix):
+        return X
+    if not sparse.is_sparse(X):
+        return checks.numeric("X", X)
+    if any(map(checks.is_traced, jax.tree.leaves(X))):
+        raise TypeError("X is a traced sparse matrix; pass `jaxlin.prepare(X)` into `jit` instead.")
+    if X.ndim != 2:
+        raise ValueError(f"X has shape {X.shape}; a sparse X must be a matrix.")
+    with jax.ensure_compile_time_eval():
+        matrix = sparse.to_csr(X)
+    dtype = checks.float_type(checks.numeric("X", matrix.data))
+    if sparse.is_better_dense(matrix.shape):
+        return matrix.toarray()
+    # Only a column without zeros can vary by far less than its size.
+    for column in np.flatnonzero(np.bincount(matrix.indices) == matrix.shape[0]):
+        checks.require_faithful_cast(f"Column {column} of X", matrix[:, [column]].data, dtype)
+    with np.errstate(over="ignore"):
+        return SparseMatrix.from_csr(matrix, dtype)
+
+
+def check_values(X: Matrix, dtype: DTypeLike, live: np.ndarray | None) -> bool:
+    """Refuse bad values in the `live` rows. Returns whether all rows are known to be finite."""
+    if not isinstance(X, SparseMatrix):
+        finite = checks.require_finite("X", X, dtype, live)
+        if X.ndim == 2:
+            checks.require_faithful_cast(
+                "X", X, dtype, live if live is None or live.any() else None
+            )
+        return finite
+    if checks.is_traced(X.by_row.values):
+        return False
+    values, index, owner = map(np.asarray, X.by_row)
+    bad = ~np.isfinite(values)
+    for slot, chunk in np.argwhere(bad if live is None else bad & live[owner])[:1]:
+        cell = f"X[{owner[chunk]}, {index[slot, chunk]}]"
+        checks.require_finite(cell, np.asarray(values[slot, chunk]), dtype, None)
+    return not bad.any()
+
+
+def require_dense(X: Matrix, feature: str, remedy: str = "") -> None:
+    if isinstance(X, SparseMatrix):
+        raise ValueError(f"{feature} needs a dense matrix, but X is large and sparse. {remedy}")
+
+
+def map_values(function: Callable[[Array], Array], X: Matrix) -> Matrix:
+    """Apply to every entry a function that keeps 0."""
+    return X.map(function) if isinstance(X, SparseMatrix) else function(X)
+
+
+def finite_rows(X: Matrix) -> Array:
+    X = jax.lax.stop_gradient(X)
+    if not isinstance(X, SparseMatrix):
+        return jnp.isfinite(jnp.sum(X * 0, axis=1))
+    return jnp.isfinite(times_rows(jnp.zeros(X.shape[1], X.dtype), X))
+
+
+def times_rows(w: Array, X: Matrix, *, differentiable: bool = False) -> Array:
+    """`w @ X.T`. The quicker forms that solvers use have no reverse-mode derivative."""
+    if isinstance(X, SparseMatrix):
+        return (X.by_row.times if differentiable else X.by_row.times_by_lane)(w, X.shape[0])
+    return inner(w, X) if differentiable or w.ndim > 1 else _vector_times_rows(w, X)
+
+
+def combine_rows(coefficients: Array, X: Matrix, *, differentiable: bool = False) -> Array:
+    """`coefficients @ X`."""
+    if isinstance(X, SparseMatrix):
+        product = X.by_column.times if differentiable else X.by_column.times_by_lane
+        return product(coefficients, X.shape[1])
+    return matmul(coefficients, X)
+
+
+@custom_vmap
+def _vector_times_rows(w: Array, X: Array) -> Array:
+    # JAX 0.12's matrix-vector product on CPU is five times slower than this fused reduction.
+    return inner(w, X) if jax.__version_info__ < (0, 11) else jnp.sum(X * w[None], axis=1)
+
+
+@_vector_times_rows.def_vmap
+def _by_lane(lanes: int, batched: list[bool], w: Array, X: Array) -> tuple[Array, bool]:
+    if lanes == 1:
+        return _vector_times_rows(w[0] if batched[0] else w, X[0] if batched[1] else X)[None], True
+    return jax.vmap(inner, [0 if axis else None for axis in batched])(w, X), True

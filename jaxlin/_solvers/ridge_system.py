@@ -1,0 +1,83 @@
+"""A weighted design and a grid of alphas, and the choice of how to invert them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._core.design import Design, describe, origin
+from jaxlin._core.matrix import Matrix
+from jaxlin._core.rows import select_lanes
+from jaxlin._core.sparse import is_matrix_free
+from jaxlin._solvers.factor import Gram, factorise
+from jaxlin._solvers.gram import column_gram
+from jaxlin._solvers.iterative import iterative_factor
+from jaxlin._solvers.kernel import CentredRows, centred_rows, is_wide
+from jaxlin._solvers.systems import AnyFactor
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class System:
+    design: Design
+    weight: Array
+    alpha: Array
+    rows: CentredRows | None
+    """Present where the work is done on the rows' side."""
+    gram: Gram | None
+    """Absent for data too large to factorise."""
+
+    def factor_at(self, alpha: Array) -> AnyFactor:
+        """A factor for one of the alphas."""
+        return self._only_factor if len(self.alpha) == 1 else self._factorise(alpha)
+
+    @cached_property
+    def _only_factor(self) -> AnyFactor:
+        return self._factorise(self.alpha[0])
+
+    def _factorise(self, alpha: Array) -> AnyFactor:
+        if self.gram is None:
+            return iterative_factor(self.design, self.weight, self.rows, alpha)
+        return factorise(self.gram, alpha, many=False)
+
+    def by_factor(self, work: Callable[[Any], Result]) -> Result:
+        """Run `work(factor)`, and take each alpha's results from a factor that serves it.
+
+        One factorisation serves all alphas, unless they and the data's spectrum both span more
+        decades than the float type resolves. Then the larger alphas get another.
+        """
+        alpha, gram = self.alpha, self.gram
+        if gram is None or len(alpha) == 1:
+            return work(self.factor_at(alpha[0]))
+
+        def band(pending: Array) -> tuple[Array, Result]:
+            factor = factorise(gram, jnp.where(pending, alpha, jnp.inf).min(), many=True)
+            return pending & (factor.serves(alpha) | (alpha == factor.alpha)), work(factor)
+
+        def next_band(carry: tuple[Array, Result]) -> tuple[Array, Result]:
+            pending, results = carry
+            served, new = band(pending)
+            return pending & ~served, select_lanes(served, new, results)
+
+        everything = jnp.ones(len(alpha), bool)
+        shapes = jax.eval_shape(band, everything)[1]
+        blank = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+        return lax.while_loop(lambda carry: carry[0].any(), next_band, (everything, blank))[1]
+
+
+def make_system(X: Matrix, weight: Array, alpha: Array, *, intercept: bool) -> System:
+    design = describe(X, weight, intercept=intercept)
+    if is_matrix_free(X):
+        return System(
+            design, weight, alpha, centred_rows(design, weight) if is_wide(X) else None, None
+        )
+    if not is_wide(X):
+        return System(design, weight, alpha, None, column_gram(design, weight))
+    # The rows get centred exactly, so any one of them is as good a shift, and costs no pass.
+    rows = centred_rows(replace(design, shift=origin(X, weight, intercept=intercept)), weight)
+    return System(rows.design, weight, alpha, rows, rows.gram())
