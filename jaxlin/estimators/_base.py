@@ -1,0 +1,56 @@
+"""Prediction, in NumPy alone, and the fitted attributes that the estimators share."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.extmath import safe_sparse_dot
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jaxlin import Linear
+
+
+class LinearEstimator(BaseEstimator):
+    fit_intercept: bool
+    coef_: Any
+    intercept_: Any
+
+    def _set_model(self, model: Linear) -> None:
+        self.coef_ = np.array(model.w)
+        self.intercept_ = np.array(model.b)[()] if self.fit_intercept else 0.0
+
+    def _scores(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "coef_")
+        X = validate_data(self, X, accept_sparse=["csr", "csc", "coo"], reset=False)
+        return safe_sparse_dot(X, self.coef_.T, dense_output=True) + self.intercept_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class LinearRegressor(MultiOutputMixin, RegressorMixin, LinearEstimator):
+    def predict(self, X: Any) -> np.ndarray:
+        """Predictions, `(n,)` or `(n, targets)`."""
+        return self._scores(X)
+
+
+class LinearClassifier(ClassifierMixin, LinearEstimator):
+    classes_: np.ndarray
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Scores, `(n, classes)`. For two classes `(n,)`, where positive means `classes_[1]`."""
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class with the highest score."""
+        index = winners(self._scores(X))
+        return self.classes_[index]
+
+
+def winners(scores: np.ndarray) -> np.ndarray:
+    """Class indices from scores whose last axis runs over the one-vs-rest problems."""
+    return (scores[..., 0] > 0).astype(np.intp) if scores.shape[-1] == 1 else scores.argmax(axis=-1)

@@ -1,0 +1,75 @@
+"""Turn whatever scikit-learn accepts into dense NumPy arrays."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import check_array, validate_data
+
+# 2 GiB in float64.
+MAX_DENSE_ENTRIES = 2**28
+# The solvers refuse a cast that moves a value by more than this share of its column's range.
+CAST_TOLERANCE = 1e-3
+
+
+def densify(X: Any) -> np.ndarray:
+    """`X` in a form that the solvers take."""
+    if not sparse.issparse(X):
+        return X
+    rows, columns = X.shape
+    if rows * columns > MAX_DENSE_ENTRIES:
+        raise ValueError(
+            f"The sparse input of {rows} × {columns} is too large: it is fitted in dense form, "
+            f"which is limited to {MAX_DENSE_ENTRIES} entries. Select fewer features or rows."
+        )
+    return X.toarray()
+
+
+def training_data(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, *, regression: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """`X` in float32 or float64, `y` and the weights. Records the features on `estimator`."""
+    X, y = validate_data(
+        estimator,
+        X,
+        y,
+        accept_sparse=True,
+        dtype=[np.float64, np.float32, np.float16],
+        # The solvers scan X themselves, and excuse rows of zero weight.
+        ensure_all_finite=False,
+        multi_output=regression,
+        y_numeric=regression,
+    )
+    X, y = densify(X), densify(y)
+    weight = None if sample_weight is None else _weights(sample_weight, len(X))
+    if X.dtype == np.float16:
+        X = X.astype(np.float32)
+    if regression:
+        y = y.astype(np.float64, copy=False)
+        if X.dtype == np.float32 and _needs_float64(y if weight is None else y[weight > 0]):
+            X = X.astype(np.float64)
+    return X, y, weight
+
+
+def _weights(sample_weight: Any, rows: int) -> np.ndarray:
+    if isinstance(sample_weight, numbers.Real):
+        sample_weight = np.full(rows, sample_weight)
+    weight = check_array(
+        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+    )
+    if weight.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {weight.shape}; pass one a row, ({rows},).")
+    if weight.min() < 0:
+        raise ValueError(f"sample_weight[{weight.argmin()}] is negative; pass zero or more.")
+    if not weight.any():
+        raise ValueError("sample_weight is zero in every row; give some row a positive weight.")
+    return weight
+
+
+def _needs_float64(y: np.ndarray) -> bool:
+    """Whether float32 would round away a target's variation, as it does for Unix times."""
+    with np.errstate(over="ignore"):
+        error = abs(y.astype(np.float32) - y).max(axis=0)
+    spread = np.ptp(y, axis=0)
+    return bool(np.any((error > CAST_TOLERANCE * spread) & (spread > 0)))

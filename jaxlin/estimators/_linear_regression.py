@@ -1,0 +1,58 @@
+"""scikit-learn's `LinearRegression`, over `ridge.fit` at `alpha = 0`."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from jaxlin import Linear
+from jaxlin.estimators import _least_squares, _options
+from jaxlin.estimators._base import LinearRegressor
+from jaxlin.estimators._inputs import training_data
+from jaxlin.estimators._padding import pad
+from jaxlin.estimators._solving import warn_unless_converged
+
+DEFAULT_TOL = 1e-6
+
+
+class LinearRegression(LinearRegressor):
+    """Least squares with scikit-learn's parameters; the minimum-norm answer if there are many.
+
+    The rank is decided at the rounding level of each column, so small singular values are never
+    cut off at `tol`. `copy_X` and `n_jobs` have no effect, and `X` is never overwritten.
+
+    Attributes
+    ----------
+    coef_, intercept_, rank_, n_features_in_, feature_names_in_
+        As in scikit-learn. There is no `singular_`.
+    """
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        tol: float = DEFAULT_TOL,
+        n_jobs: int | None = None,
+        positive: bool = False,
+    ) -> None:
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.tol = tol
+        self.n_jobs = n_jobs
+        self.positive = positive
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit a `y` of shape `(n,)` or `(n, targets)`."""
+        if self.positive:
+            raise _options.unsupported("positive=True", "Use scikit-learn's LinearRegression.")
+        if _options.number("tol", self.tol, zero_allowed=True) > DEFAULT_TOL:
+            raise _options.unsupported(
+                f"cutting off singular values at tol={self.tol}",
+                "Leave tol at its default, or damp them with Ridge.",
+            )
+        X, y, weight = training_data(self, X, y, sample_weight, regression=True)
+        fit = _least_squares.solve(pad(X), y, weight, np.zeros(1), fit_intercept=self.fit_intercept)
+        self._set_model(Linear(fit.model.w[0], fit.model.b[0]))
+        self.rank_ = int(np.asarray(fit.rank).max())
+        warn_unless_converged(self, fit.status, fit.gap)
+        return self

@@ -1,0 +1,92 @@
+"""Cross-validation by scikit-learn's splitters and scorers, with folds as weights on one `X`."""
+
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import check_cv
+
+from jaxlin import Fit, GridEdgeWarning, Linear, Status
+from jaxlin.estimators._base import LinearEstimator
+
+
+class Fold(NamedTuple):
+    weight: np.ndarray
+    """For training: zero on the other rows."""
+    held_out: np.ndarray
+    """The indices of the validation rows that have weight."""
+
+
+def make_folds(
+    cv: Any, X: np.ndarray, y: np.ndarray, weight: Any, groups: Any, *, classifier: bool
+) -> list[Fold]:
+    rows = np.arange(len(X))
+    weight = np.ones(len(X)) if weight is None else weight
+    folds = []
+    for train, test in check_cv(cv, y, classifier=classifier).split(X, y, groups):
+        # Indexing `rows` accepts masks and negative indices too.
+        train, test = rows[np.asarray(train)], rows[np.asarray(test)]
+        fold = Fold(weight * np.bincount(train, minlength=len(X)), test[weight[test] > 0])
+        if fold.weight.any() and fold.held_out.size:
+            folds.append(fold)
+    if not folds:
+        raise ValueError("cv gives no split with rows of positive weight on both of its sides.")
+    return folds
+
+
+def score_grid(
+    probe: LinearEstimator, scoring: Any, models: Linear, X: np.ndarray, y: np.ndarray, weight: Any
+) -> np.ndarray:
+    """A scikit-learn scorer's verdict on each of `models`, which `probe` presents to it in turn."""
+    scorer = check_scoring(probe, scoring)
+    extra = {} if weight is None or not _takes_weights(scorer) else {"sample_weight": weight}
+    probe.n_features_in_ = X.shape[1]
+    scores = []
+    for w, b in zip(models.w, models.b, strict=True):
+        probe._set_model(Linear(w, b))
+        scores.append(scorer(probe, X, y, **extra))
+    return np.array(scores, np.float64)
+
+
+def _takes_weights(scorer: Callable[..., float]) -> bool:
+    return any(
+        parameter.name == "sample_weight" or parameter.kind is parameter.VAR_KEYWORD
+        for parameter in inspect.signature(scorer).parameters.values()
+    )
+
+
+def check_scoring_option(scoring: Any) -> None:
+    if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
+        raise ValueError(f"scoring is {scoring!r}; pass None, one scorer's name or a callable.")
+
+
+def stack(fits: list[Fit]) -> Fit:
+    """The folds' fits, with a leading axis for the folds."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *fits)
+
+
+def choose(scores: np.ndarray, status: Any) -> int:
+    """The first best of the strengths that converged in every fold. `status` is `(F, K, ...)`."""
+    scored = ~np.isnan(scores)
+    if not scored.any():
+        raise ValueError("Every strength scored NaN. Use larger folds, or another scoring.")
+    converged = (status <= Status.ONE_CLASS).swapaxes(0, 1).reshape(len(scores), -1).all(axis=1)
+    eligible = np.flatnonzero(scored & converged if (scored & converged).any() else scored)
+    return int(eligible[scores[eligible].argmax()])
+
+
+def warn_at_edge(name: str, grid: np.ndarray, scores: np.ndarray, best: Any, remedy: str) -> None:
+    """Warn unless a strength inside the grid does as well as `best`. `scores` is `(K, *T)`."""
+    # Nothing lies beyond an alpha of zero.
+    inside = (grid < grid.max()) & ((grid > grid.min()) | (grid == 0))
+    if len(grid) > 2 and not (scores[inside] >= best).any(axis=0).all():
+        warnings.warn(
+            f"The best value is at the edge of {name}. Extend the grid, or pass {remedy} for one "
+            "that follows the data's scale.",
+            GridEdgeWarning,
+            stacklevel=3,
+        )
