@@ -20,6 +20,6 @@ def solve(
     return to_host(fit, data)
 
 
-def flatten_single_target(model: Linear) -> Any:
+def flatten_single_target(model: Linear) -> Linear:
     """scikit-learn's ridge models give a `y` of one column a 1-D `coef_`."""
     return Linear(model.w[0], model.b) if model.w.shape[:-1] == (1,) else model

@@ -17,8 +17,8 @@ DEFAULT_TOL = 1e-6
 class LinearRegression(LinearRegressor):
     """Least squares with scikit-learn's parameters; the minimum-norm answer if there are many.
 
-    The rank is decided at the rounding level of each column, so small singular values are never
-    cut off at `tol`. `copy_X` and `n_jobs` have no effect, and `X` is never overwritten.
+    The rank is decided at the data's rounding level, so small singular values are never cut off
+    at `tol`. `copy_X` and `n_jobs` have no effect, and `X` is never overwritten.
 
     Attributes
     ----------

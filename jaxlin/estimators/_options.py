@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 # A tighter gap than this is mostly rounding, so asking for it would only bring false warnings.
-TIGHTEST_GAP = {"float32": 1e-4, "float64": 1e-12}
+TIGHTEST_GAP = {"float32": 1e-4, "float64": 1e-10}
 
 
 def one_of(name: str, value: Any, *allowed: Any) -> None:

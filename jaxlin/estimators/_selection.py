@@ -1,6 +1,5 @@
 """Cross-validation by scikit-learn's splitters and scorers, with folds as weights on one `X`."""
 
-import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -43,20 +42,24 @@ def score_grid(
 ) -> np.ndarray:
     """A scikit-learn scorer's verdict on each of `models`, which `probe` presents to it in turn."""
     scorer = check_scoring(probe, scoring)
-    extra = {} if weight is None or not _takes_weights(scorer) else {"sample_weight": weight}
     probe.n_features_in_ = X.shape[1]
     scores = []
     for w, b in zip(models.w, models.b, strict=True):
         probe._set_model(Linear(w, b))
-        scores.append(scorer(probe, X, y, **extra))
+        scores.append(_weighted(scorer, probe, X, y, weight=weight))
     return np.array(scores, np.float64)
 
 
-def _takes_weights(scorer: Callable[..., float]) -> bool:
-    return any(
-        parameter.name == "sample_weight" or parameter.kind is parameter.VAR_KEYWORD
-        for parameter in inspect.signature(scorer).parameters.values()
-    )
+def _weighted(scorer: Callable[..., float], *arguments: Any, weight: Any) -> float:
+    """Like `GridSearchCV`, score without the weights if the metric has no use for them."""
+    if weight is not None:
+        try:
+            return scorer(*arguments, sample_weight=weight)
+        except TypeError as error:
+            # A scorer's signature does not tell whether the metric inside it takes weights.
+            if "sample_weight" not in str(error):
+                raise
+    return scorer(*arguments)
 
 
 def check_scoring_option(scoring: Any) -> None:
