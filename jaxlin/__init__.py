@@ -6,6 +6,8 @@ from jaxlin._core.result import ConvergenceWarning, Fit, Status
 from jaxlin._shared.preconditioner import preconditioner
 from jaxlin._shared.selection import CrossValidation, GridEdgeWarning
 from jaxlin._shared.training import train
+from jaxlin.files.models import load, save
+from jaxlin.files.predictor import Predictor
 
 __version__ = "0.1.0"
 
@@ -15,10 +17,13 @@ __all__ = [
     "Fit",
     "GridEdgeWarning",
     "Linear",
+    "Predictor",
     "Status",
+    "load",
     "losses",
     "preconditioner",
     "ridge",
+    "save",
     "svm",
     "train",
 ]

@@ -1,0 +1,34 @@
+"""The largest jobs that the command takes. Each is checked before the memory is asked for."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxlin.files.errors import InputError
+
+# Parsed text takes up to ten times its size in memory.
+MAX_BYTES = 2**29
+# 1 GiB in float64; a solver holds a few arrays of this size.
+MAX_ENTRIES = 2**27
+MAX_COLUMNS = 2_000_000
+MAX_STRENGTHS = 1000
+MAX_CLASSES = 1000
+MAX_FOLDS = 1000
+# A text column with more values than this, most of them in one row only, is an id.
+MAX_IDS = 1000
+
+
+def require_entries(entries: int, what: str, remedy: str) -> None:
+    if entries > MAX_ENTRIES:
+        raise InputError(
+            f"{what} would take {entries * 8 / 2**30:,.1f} GiB, and the limit is "
+            f"{MAX_ENTRIES * 8 / 2**30:g} GiB. {remedy}"
+        )
+
+
+def dense(matrix: Any, source: str) -> np.ndarray:
+    """A matrix as a float64 array. Sparse data is expanded here and nowhere else."""
+    rows, columns = matrix.shape
+    what = f"{source}: {rows:,} rows by {columns:,} columns, as a dense matrix,"
+    require_entries(rows * columns, what, "Use fewer rows or features.")
+    return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray(), np.float64)

@@ -1,0 +1,67 @@
+"""What every reader returns: named columns, parsed when they are asked for."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from jaxlin.files.errors import InputError, suggestion
+
+Kind = Literal["number", "date", "text"]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a file is written. None leaves it to the file's name or contents."""
+
+    format: str | None = None
+    encoding: str = "utf-8-sig"
+    separator: str | None = None
+    decimal: str | None = None
+    date_format: str | None = None
+    header: bool | None = None
+
+
+class Table(ABC):
+    source: str
+    names: list[str]
+    size: int
+    """The number of rows."""
+    target: str | None = None
+    """The column of labels, where the format sets one apart."""
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
+
+    def find(self, name: str) -> str:
+        """The column called `name`, or else the only one that differs in case and spacing."""
+        if name in self.places:
+            return name
+        alike = [other for other in self.names if plain(other) == plain(name)]
+        if len(alike) != 1:
+            raise InputError(
+                f"{self.source} has no column {name!r}. {suggestion(name, self.names)}"
+            )
+        return alike[0]
+
+    def where(self, row: int, name: str) -> str:
+        return f"{self.source}, row {row + 1}, column {name!r}"
+
+    @abstractmethod
+    def kind(self, name: str) -> Kind: ...
+
+    @abstractmethod
+    def numbers(self, names: Sequence[str], dates: Sequence[str] = ()) -> np.ndarray:
+        """Columns as a float64 matrix, with NaN for an empty cell."""
+
+    @abstractmethod
+    def text(self, name: str) -> np.ndarray:
+        """A column as it is spelt, with "" for an empty cell."""
+
+
+def plain(name: str) -> str:
+    return "".join(name.casefold().replace("_", " ").replace("-", " ").split())
