@@ -1,0 +1,171 @@
+"""From a table and the settings to a learning problem."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxlin.cli.settings import Settings
+from jaxlin.files import limits
+from jaxlin.files.delimited import DelimitedTable
+from jaxlin.files.errors import InputError, listing, log, suggestion
+from jaxlin.files.predictor import Encoding, Rows
+from jaxlin.files.table import Table
+
+
+@dataclass(frozen=True)
+class Dataset:
+    rows: Rows
+    numbers: list[str]
+    dates: list[str]
+    categories: dict[str, list[str]]
+    standardize: bool
+    target: str
+    y: np.ndarray
+    """Values for ridge; for the SVM, indices into `classes`."""
+    classes: list[str] | None
+
+    @property
+    def width(self) -> int:
+        return len(self.numbers) + sum(map(len, self.categories.values()))
+
+    def encoding(self, train: np.ndarray) -> Encoding:
+        """An encoding whose statistics come from the `train` rows alone.
+
+        Every fold keeps all the categories, and so one shape. A category that is only in held-out
+        rows is zero wherever there is weight, so it gets no coefficient.
+        """
+        known = ~np.isnan(self.rows.numbers) & train[:, None]
+        count = np.maximum(known.sum(axis=0), 1)
+        # Measured from one of its values, a constant column has a spread of exactly zero.
+        origin = np.nan_to_num(self.rows.numbers[known.argmax(axis=0), np.arange(len(count))])
+        moved = np.where(known, self.rows.numbers - origin, 0)
+        offset = moved.sum(axis=0) / count
+        spread = np.sqrt(np.sum((moved - offset) ** 2, axis=0, where=known) / count)
+        mean, scale = origin + offset, np.where(spread > 0, spread, 1)
+        shift = mean if self.standardize else np.zeros_like(mean)
+        scale = scale if self.standardize else np.ones_like(mean)
+        return Encoding(self.numbers, self.dates, self.categories, shift, scale, mean)
+
+
+def read_rows(
+    table: Table, numbers: Sequence[str], dates: Sequence[str], texts: Sequence[str], missing: str
+) -> tuple[Rows, np.ndarray]:
+    """The columns, and which of their rows can be used under the rule for empty cells."""
+    rows = Rows(table.numbers(numbers, dates), {name: table.text(name) for name in texts})
+    _require_finite(table, numbers, rows.numbers)
+    empty = np.column_stack([np.isnan(rows.numbers), *(text == "" for text in rows.texts.values())])
+    if missing == "error" and empty.any():
+        row, place = np.unravel_index(empty.argmax(), empty.shape)
+        raise InputError(
+            f"{table.where(int(row), [*numbers, *texts][place])} is empty ({empty.sum():,} such "
+            "cells in all). Pass --missing drop to leave out their rows, or --missing fill."
+        )
+    if missing == "fill" and empty.any():
+        log.info(f"Filled {empty.sum():,} empty cells.")
+    return rows, np.asarray(~empty.any(axis=1) | (missing == "fill"))
+
+
+def prepare(table: Table, settings: Settings) -> Dataset:
+    if (name := settings.target or table.target) is None:
+        raise InputError(f"Pass --target with one of the columns: {listing(table.names, 16)}.")
+    target = table.find(name)
+    left_out = {target, *map(table.find, settings.drop)}
+    forced = set(map(table.find, settings.categorical))
+    kinds = {
+        name: "text" if name in forced else table.kind(name)
+        for name in table.names
+        if name not in left_out
+    }
+    if not kinds:
+        raise InputError(f"{table.source} has no column to learn from beside {target!r}.")
+    numbers = [name for name, kind in kinds.items() if kind != "text"]
+    dates, texts = ([name for name in kinds if kinds[name] == kind] for kind in ("date", "text"))
+    rows, usable = read_rows(table, numbers, dates, texts, settings.missing)
+    if blank := [numbers[place] for place in np.flatnonzero(np.isnan(rows.numbers).all(axis=0))]:
+        raise InputError(f"{table.source}: column {listing(blank)} is all empty; --drop it.")
+
+    as_text = settings.model == "svm" and (target in forced or table.kind(target) != "number")
+    values = table.text(target) if as_text else table.numbers([target])[:, 0]
+    if not as_text:
+        _require_finite(table, [target], values[:, None])
+    unlabelled = values == "" if as_text else np.isnan(values)
+    if unlabelled.any() and settings.missing == "error":
+        place = table.where(int(unlabelled.argmax()), target)
+        raise InputError(f"{place} is empty. Pass --missing drop to leave out such rows.")
+    usable &= ~unlabelled
+    if not usable.all():
+        log.info(f"Left out {(~usable).sum():,} of {table.size:,} rows for their empty cells.")
+        rows = Rows(rows.numbers[usable], {name: rows.texts[name][usable] for name in texts})
+    if usable.sum() < settings.folds:
+        raise InputError(
+            f"{table.source} has {usable.sum()} usable rows, too few for --folds {settings.folds}."
+        )
+    y, classes = values[usable], None
+    if settings.model == "svm":
+        y, classes = _classes(y, table.text(target)[usable], target, settings.positive)
+    categories = {name: _categories(name, rows.texts[name]) for name in texts}
+    standardize = settings.standardize
+    standardize = isinstance(table, DelimitedTable) if standardize is None else standardize
+    dataset = Dataset(rows, numbers, dates, categories, standardize, target, y, classes)
+    widest = max(texts, key=lambda name: len(categories[name]), default=None)
+    limits.require_entries(
+        len(y) * dataset.width,
+        f"{len(y):,} rows of {dataset.width:,} features",
+        f"Column {widest!r} makes {len(categories[widest]):,} of them; --drop it."
+        if widest
+        else "Use fewer rows or columns.",
+    )
+    return dataset
+
+
+def _require_finite(table: Table, names: Sequence[str], matrix: np.ndarray) -> None:
+    # The square of anything larger overflows float64.
+    if (huge := abs(matrix) > 1e150).any():
+        row, place = np.argwhere(huge)[0]
+        raise InputError(f"{table.where(row, names[place])} is {matrix[row, place]}; mend it.")
+
+
+def _categories(name: str, cells: np.ndarray) -> list[str]:
+    values = sorted(set(cells))
+    if 2 * len(values) > len(cells) > 20:
+        cause = f"Column {name!r} has {len(values):,} different texts in {len(cells):,} rows"
+        if len(values) > limits.MAX_IDS:
+            raise InputError(f"{cause}, like an id, and each would become a feature; --drop it.")
+        log.warning(f"{cause}. If it is an id, --drop it.")
+    _warn_of_case(name, values)
+    return values
+
+
+def _warn_of_case(name: str, values: list[str]) -> None:
+    first: dict[str, str] = {}
+    for value in values:
+        if (other := first.setdefault(value.casefold(), value)) != value:
+            log.warning(f"Column {name!r} has both {other!r} and {value!r}; they are kept apart.")
+            return
+
+
+def _classes(
+    values: np.ndarray, spelt: np.ndarray, target: str, positive: str | None
+) -> tuple[np.ndarray, list[str]]:
+    """Class indices and names. Numbers are compared by value, and named as they were written."""
+    distinct, first, index = np.unique(values, return_index=True, return_inverse=True)
+    classes = list(spelt[first])
+    if len(classes) < 2:
+        raise InputError(f"Column {target!r} has the one class {classes[0]!r}; an SVM needs two.")
+    if positive is not None:
+        if positive not in classes:
+            raise InputError(
+                f"Column {target!r} has no class {positive!r}. {suggestion(positive, classes)}"
+            )
+        others = [name for name in classes if name != positive]
+        rest = others[0] if len(others) == 1 else f"not {positive}"
+        return (index == classes.index(positive)).astype(int), [rest, positive]
+    fractional = distinct.dtype.kind == "f" and len(classes) > 2 and (distinct % 1).any()
+    if fractional or len(classes) > min(limits.MAX_CLASSES, max(20, len(values) / 2)):
+        raise InputError(
+            f"Column {target!r} has {len(classes):,} different values, which do not look like "
+            f"classes (the limit is {limits.MAX_CLASSES:,}). For a quantity, pass --model ridge."
+        )
+    _warn_of_case(target, classes)
+    return index, classes

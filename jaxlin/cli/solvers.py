@@ -1,0 +1,70 @@
+"""The library calls that the settings ask for."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import optax
+
+from jaxlin import Fit, ridge, svm
+from jaxlin.cli.settings import Settings
+from jaxlin.files.errors import InputError, suggestion
+
+# `train` whitens the problem, so one rate suits most data.
+LEARNING_RATE = 0.05
+STEPS = 1000
+# These choose their own step size, or take no schedule.
+SELF_TUNED = "lbfgs", "polyak_sgd"
+UNSCHEDULED = (*SELF_TUNED, "rprop")
+
+Solver = Callable[..., Fit]
+
+
+def choose_solvers(settings: Settings) -> dict[str, Solver]:
+    """Functions of `(X, y, strengths, sample_weight=)` by name. The last one's model is saved."""
+    family: Any = svm if settings.model == "svm" else ridge
+    shared = _given(fit_intercept=settings.intercept, loss=settings.loss, tol=settings.tol)
+    solvers: dict[str, Solver] = {}
+    if settings.solver != "exact":
+        recipe = _given(steps=settings.steps, batch_size=settings.batch_size)
+        if settings.batch_size:
+            recipe["key"] = jax.random.key(settings.seed)
+        if settings.optimizer:
+            steps = recipe.setdefault("steps", STEPS)
+            recipe["optimizer"] = named_optimizer(settings.optimizer, settings.learning_rate, steps)
+        solvers["optax"] = partial(family.train, **shared, **recipe)
+    if settings.solver != "optax":
+        solvers["exact"] = partial(family.fit, **shared)
+    return solvers
+
+
+def optimizer_names() -> list[str]:
+    # optax also exports losses, schedules and parts of optimizers; those take no learning rate.
+    return [
+        name
+        for name, factory in inspect.getmembers(optax, inspect.isfunction)
+        if not name.startswith(("scale_", "_"))
+        and (name in SELF_TUNED or "learning_rate" in inspect.signature(factory).parameters)
+    ]
+
+
+def named_optimizer(name: str, rate: float | None, steps: int) -> optax.GradientTransformation:
+    if name.lower() not in (known := optimizer_names()):
+        raise InputError(f"optax has no optimizer {name!r}. {suggestion(name, known)}")
+    name = name.lower()
+    factory = getattr(optax, name)
+    if name in SELF_TUNED and rate is None:
+        return factory()
+    rate = rate or LEARNING_RATE
+    try:
+        return factory(rate if name in UNSCHEDULED else optax.cosine_decay_schedule(rate, steps))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"optax.{name} needs more than a learning rate ({error}). Pass it to `train` in Python."
+        ) from error
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
