@@ -17,7 +17,7 @@ LEARNING_RATE = 0.05
 STEPS = 1000
 # These choose their own step size, or take no schedule.
 SELF_TUNED = "lbfgs", "polyak_sgd"
-UNSCHEDULED = (*SELF_TUNED, "rprop")
+UNSCHEDULED = (*SELF_TUNED, "rprop", "sm3", "optimistic_adam")
 
 Solver = Callable[..., Fit]
 
@@ -33,7 +33,9 @@ def choose_solvers(settings: Settings) -> dict[str, Solver]:
             recipe["key"] = jax.random.key(settings.seed)
         if settings.optimizer:
             steps = recipe.setdefault("steps", STEPS)
-            recipe["optimizer"] = named_optimizer(settings.optimizer, settings.learning_rate, steps)
+            recipe["optimizer"] = named_optimizer(
+                settings.optimizer, settings.learning_rate, steps, settings.seed
+            )
         solvers["optax"] = partial(family.train, **shared, **recipe)
     if settings.solver != "optax":
         solvers["exact"] = partial(family.fit, **shared)
@@ -50,11 +52,15 @@ def optimizer_names() -> list[str]:
     ]
 
 
-def named_optimizer(name: str, rate: float | None, steps: int) -> optax.GradientTransformation:
+def named_optimizer(
+    name: str, rate: float | None, steps: int, seed: int
+) -> optax.GradientTransformation:
     if name.lower() not in (known := optimizer_names()):
         raise InputError(f"optax has no optimizer {name!r}. {suggestion(name, known)}")
     name = name.lower()
     factory = getattr(optax, name)
+    if "key" in inspect.signature(factory).parameters:
+        factory = partial(factory, key=jax.random.key(seed))
     if name in SELF_TUNED and rate is None:
         return factory()
     rate = rate or LEARNING_RATE

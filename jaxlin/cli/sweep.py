@@ -106,8 +106,11 @@ def run_sweep(dataset: Dataset, settings: Settings) -> Sweep:
     model = Linear(chosen.fit.model.w[best], chosen.fit.model.b[best])
     if not (np.isfinite(chosen.scores[best]) and np.isfinite(model.w).all()):
         raise InputError("No strength gave a model with a held-out score, so nothing was saved.")
-    if choice.at_edge and (settings.grid or settings.strengths):
-        log.warning("The best strength is at the edge of the grid. Extend it, or leave it out.")
+    if choice.at_edge:
+        log.warning(
+            f"The best strength, {strengths[best]:.4g}, is at the edge of the grid. "
+            "A better one may lie beyond it: try --grid LOW HIGH COUNT."
+        )
     predictor = Predictor(model, encoding, dataset.target, dataset.classes, settings.missing)
     return Sweep(settings, dataset, strengths, scorer.__name__, runs, best, predictor)
 

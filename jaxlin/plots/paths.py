@@ -43,7 +43,10 @@ def plot_scores(axis: Axis, curves: dict[str, Curve], score_label: str) -> Figur
         left.fill_between(axis.strengths, *band, color=look["color"], alpha=0.15, linewidth=0)
         right.plot(axis.strengths, np.maximum(curve.gap, SMALLEST_GAP), **look)
     left.set_ylabel(f"{score_label} (± 1 s.e.)")
-    right.set(yscale="log", ylabel="Relative gap (upper bound)")
+    # Up to 1, so that rounding noise in a tiny gap does not fill the panel.
+    gaps = np.nan_to_num([curve.gap for curve in curves.values()], nan=1, posinf=1)
+    span = max(gaps.min(), SMALLEST_GAP) / 10, 2 * max(gaps.max(), 1)
+    right.set(yscale="log", ylim=span, ylabel="Relative gap (upper bound)")
     for axes in (left, right):
         _strength_axis(axes, axis, f"chosen: {axis.strengths[axis.best]:.3g}")
         axes.set_xlabel(axis.label)

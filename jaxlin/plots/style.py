@@ -26,7 +26,7 @@ SETTINGS: Any = {
     "axes.titlesize": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.formatter.use_mathtext": False,
+    "axes.formatter.use_mathtext": True,
     "axes.formatter.useoffset": False,
     "legend.frameon": False,
     "legend.fontsize": 8,
