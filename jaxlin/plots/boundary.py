@@ -60,14 +60,21 @@ def plot_boundary(
         axes.scatter(
             points[support, 0], points[support, 1], 3.5 * size, label="support vector", **ring
         )
-    for lane in range(len(w) if len(w) <= len(COLOURS) else 0):
-        values, colour = score(lane), "black" if len(w) == 1 else COLOURS[lane]
-        for level, dashes, width in ((-1, "--", 0.7), (0, "-", 1.3), (1, "--", 0.7)):
-            if values.min() < level < values.max():
-                look: dict = {"colors": colour, "linestyles": dashes, "linewidths": width}
-                axes.contour(across, up, values, [level], **look)
+
+    def trace(values: np.ndarray, level: float, colour: str, dashes: str, width: float) -> None:
+        if values.min() < level < values.max():
+            look: dict = {"colors": colour, "linestyles": dashes, "linewidths": width}
+            axes.contour(across, up, values, [level], **look)
+
+    # Past a few classes, lines would hide the rows, and the tints show the regions well enough.
     if len(w) <= len(COLOURS):
-        axes.plot([], [], color="black", label="boundary" if len(w) == 1 else "class vs rest")
+        scores = np.array([score(lane) for lane in range(len(w))])
+        for lane, values in enumerate(scores):
+            rivals = np.delete(scores, lane, axis=0).max(axis=0) if len(w) > 1 else 0
+            trace(values - rivals, 0, "black", "-", 1.3)
+            for level in (-1, 1):
+                trace(values, level, COLOURS[lane] if len(w) > 1 else "black", "--", 0.7)
+        axes.plot([], [], color="black", label="boundary")
         axes.plot([], [], color="black", linestyle="--", linewidth=0.7, label="margins")
     axes.set(xlabel=literal(names[0], 50), ylabel=literal(names[1], 50), title=literal(title, 60))
     axes.set(xlim=extent[:2], ylim=extent[2:])

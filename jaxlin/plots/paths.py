@@ -42,6 +42,9 @@ def plot_scores(axis: Axis, curves: dict[str, Curve], score_label: str) -> Figur
         band = curve.score - curve.error, curve.score + curve.error
         left.fill_between(axis.strengths, *band, color=look["color"], alpha=0.15, linewidth=0)
         right.plot(axis.strengths, np.maximum(curve.gap, SMALLEST_GAP), **look)
+    # No score exceeds 1.
+    bottom, top = left.get_ylim()
+    left.set_ylim(top=min(top, 1 + 0.05 * abs(1 - bottom)))
     left.set_ylabel(f"{score_label} (± 1 s.e.)")
     # Up to 1, so that rounding noise in a tiny gap does not fill the panel.
     gaps = np.nan_to_num([curve.gap for curve in curves.values()], nan=1, posinf=1)
@@ -77,7 +80,8 @@ def plot_coefficients(
         for colour, j in zip(COLOURS, named, strict=False):
             marker = "o" if len(w) == 1 else ""
             line = axis.strengths, paths[:, panel, j]
-            axes.plot(*line, color=colour, marker=marker, label=literal(names[j]))
+            name = f"column {names[j]}" if names[j].isdecimal() else names[j]
+            axes.plot(*line, color=colour, marker=marker, label=literal(name))
         if count > 1:
             axes.set_title(literal(f"class {classes[panel]}", 18))
             axes.yaxis.set_major_locator(MaxNLocator(4))
