@@ -104,8 +104,8 @@ def run_sweep(dataset: Dataset, settings: Settings) -> Sweep:
     )
     best = int(choice.index)
     model = Linear(chosen.fit.model.w[best], chosen.fit.model.b[best])
-    if not (np.isfinite(chosen.scores[best]) and np.isfinite(model.w).all()):
-        raise InputError("No strength gave a model with a held-out score, so nothing was saved.")
+    if np.isnan(chosen.scores[best]) or (chosen.fit.status[best] >= Status.DIVERGED).any():
+        raise InputError("No strength gave a usable model and score, so nothing was saved.")
     if choice.at_edge:
         log.warning(
             f"The best strength, {strengths[best]:.4g}, is at the edge of the grid. "

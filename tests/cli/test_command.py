@@ -171,6 +171,13 @@ def test_a_named_optimizer_that_falls_short_says_so(run):
     assert not summary()["best"]["converged"]
 
 
+def test_a_diverged_sweep_saves_nothing(run):
+    write(a=X[:, 0], b=X[:, 1], y=SIGNAL)
+    printed = run(*RIDGE, "--optimizer", "sgd", "--learning-rate", 1e9, status=2)
+    assert "Lower --learning-rate" in printed.err
+    assert not Path("results").exists()
+
+
 def test_optimizer_names_are_optimizers():
     names = solvers.optimizer_names()
     assert {"adam", "sgd", "lbfgs", "lion"} <= set(names)
