@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax import Array
@@ -52,10 +53,20 @@ class Chunks(NamedTuple):
 
     def times(self, vectors: Array, rows: int) -> Array:
         """`(..., columns)` to `(..., rows)`."""
-        table = vectors.reshape(-1, vectors.shape[-1]).T
-        terms = (self.values[k, :, None] * take(table, self.columns[k]) for k in range(CHUNK))
-        sums = jax.ops.segment_sum(
-            sum(terms), self.owner, rows, indices_are_sorted=True, mode="promise_in_bounds"
+
+        def product(table: Array) -> Array:
+            terms = (self.values[k, :, None] * take(table, self.columns[k]) for k in range(CHUNK))
+            return jax.ops.segment_sum(
+                sum(terms), self.owner, rows, indices_are_sorted=True, mode="promise_in_bounds"
+            )
+
+        def unused(table: Array) -> Array:
+            return jnp.zeros((rows, table.shape[1]), table.dtype)
+
+        # The branch is always taken. It stops XLA from fusing the transpose into the gathers,
+        # which would scatter each entry's lanes across memory and take four times as long.
+        sums = jax.lax.cond(
+            self.owner[0] >= 0, product, unused, vectors.reshape(-1, vectors.shape[-1]).T
         )
         return sums.T.reshape(*vectors.shape[:-1], rows)
 

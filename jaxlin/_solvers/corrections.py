@@ -14,7 +14,7 @@ from jaxlin._solvers.iterative import IterativeFactor
 from jaxlin._solvers.ridge_system import System
 
 # A gain within this many roundings of the objective is not worth another step.
-NEGLIGIBLE = 64.0
+NEGLIGIBLE = 256.0
 # Rows in a block of residuals: fewer would make the products inefficient.
 LEAST_BLOCK = 512
 
@@ -135,7 +135,12 @@ def _iterative_correction(
     needed = gain > NEGLIGIBLE * eps * jnp.maximum(
         objective, objective_floor(y, system.weight)[None]
     )
-    step = factor.solve(system.alpha, jnp.where(needed[..., None], unmet, 0))
+    if at_zero and rows is not None:
+        step = factor.solve_together(system.alpha, unmet[:1])
+    else:
+        # A later correction is small already, and needs fewer digits.
+        factor = factor if at_zero else factor._replace(error=factor.error**0.4)
+        step = factor.solve(system.alpha, jnp.where(needed[..., None], unmet, 0))
     if rows is None:
         return Estimate(old.theta + step, old.scaled, objective, gain, old.unreachable)
     theta = _with_bias(system, y, w + rows.combine(step))

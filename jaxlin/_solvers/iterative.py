@@ -26,6 +26,23 @@ class _Search(NamedTuple):
     steps: Array
 
 
+class _Shifted(NamedTuple):
+    search: _Search
+    directions: Array
+    last: tuple[Array, Array]
+    """The previous step's stride and turn."""
+    ratios: tuple[Array, Array]
+    """Each alpha's residual over the smallest alpha's, now and a step ago."""
+
+
+def _dot(a: Array, b: Array) -> Array:
+    return jnp.sum(a * b, axis=-1, keepdims=True)
+
+
+def _running(search: _Search) -> Array:
+    return search.active.any() & (search.steps < STEP_LIMIT)
+
+
 class IterativeFactor(NamedTuple):
     """Stands in for a `Factor`. From zero, the iteration never enters the null space."""
 
@@ -55,18 +72,15 @@ class IterativeFactor(NamedTuple):
         length = abs(vectors).max(axis=-1, keepdims=True)
         wanted = divide(vectors, length)
 
-        def dot(a: Array, b: Array) -> Array:
-            return jnp.sum(a * b, axis=-1, keepdims=True)
-
-        first = dot(wanted, scale * wanted)
+        first = _dot(wanted, scale * wanted)
 
         def step(search: _Search) -> _Search:
             image = self._times(alpha, search.direction)
-            bend = dot(search.direction, image)
+            bend = _dot(search.direction, image)
             active = search.active & (bend > 0)
             stride = jnp.where(active, divide(search.size, bend), 0)
             residual = search.residual - stride * image
-            size = dot(residual, scale * residual)
+            size = _dot(residual, scale * residual)
             active &= size > self.error**2 * first
             direction = jnp.where(
                 active, scale * residual + divide(size, search.size) * search.direction, 0
@@ -75,8 +89,49 @@ class IterativeFactor(NamedTuple):
             return _Search(solution, residual, direction, size, active, search.steps + 1)
 
         start = _Search(0 * wanted, wanted, scale * wanted, first, first > 0, jnp.int32(0))
-        last = lax.while_loop(lambda s: s.active.any() & (s.steps < STEP_LIMIT), step, start)
+        last = lax.while_loop(_running, step, start)
         return last.solution * length
+
+    def solve_together(self, alpha: Array, vectors: Array) -> Array:
+        """Solve on the rows' side for `(1, T, n)` vectors that all alphas share.
+
+        Their residuals stay parallel, so the smallest alpha's products serve all (Jegerlehner, 1996).
+        """
+        least = alpha.min(keepdims=True)
+        extra, first = (alpha - least)[:, None, None], _dot(vectors, vectors)
+
+        def step(state: _Shifted) -> _Shifted:
+            search, (old_stride, old_turn), (ratio, old_ratio) = (
+                state.search,
+                state.last,
+                state.ratios,
+            )
+            image = self._times(least, search.direction)
+            stride = jnp.where(search.active, divide(search.size, _dot(search.direction, image)), 0)
+            residual = search.residual - stride * image
+            size = _dot(residual, residual)
+            turn = divide(size, search.size)
+            bottom = stride * old_turn * (old_ratio - ratio) + old_ratio * old_stride * (
+                1 + stride * extra
+            )
+            shrink = divide(old_ratio * old_stride, bottom)
+            # A shift whose residual is far below the target is finished, before it underflows.
+            shrink = jnp.where(ratio**2 * search.size > (self.error**2 * first) / 100, shrink, 0)
+            search = _Search(
+                search.solution + stride * shrink * state.directions,
+                residual,
+                residual + turn * search.direction,
+                size,
+                search.active & (size > self.error**2 * first),
+                search.steps + 1,
+            )
+            directions = ratio * shrink * residual + turn * shrink**2 * state.directions
+            return _Shifted(search, directions, (stride, turn), (ratio * shrink, ratio))
+
+        directions, ones = vectors + 0 * extra, jnp.ones_like(first + extra)
+        search = _Search(0 * directions, vectors, vectors, first, first > 0, jnp.int32(0))
+        start = _Shifted(search, directions, (jnp.ones_like(first), 0 * first), (ones, ones))
+        return lax.while_loop(lambda state: _running(state.search), step, start).search.solution
 
 
 def iterative_factor(

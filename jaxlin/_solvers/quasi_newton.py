@@ -21,7 +21,11 @@ from jaxlin._solvers.whitening import Whitening
 SETTLED = 0.1
 # ...and L-BFGS has had this many steps to learn its curvature.
 LEAST_STEPS = 3
+# The stiffness grows after a smooth problem that took fewer steps than this, and shrinks after one
+# that took more, within these factors.
+EASY = 15.0
 GROWTH = 3.0
+SHRINK = 0.5
 # Stiffer problems take a first-order method more steps than the multipliers save.
 MAX_STIFFNESS = 1e4
 # The rows may use this share of the tolerance, and the whole estimated gap the second.
@@ -43,9 +47,20 @@ class Goal(NamedTuple):
     """If given, also aim for this squared relative error in `w`, which is at most twice the gap."""
 
 
-class Trained(NamedTuple):
+class Point(NamedTuple):
+    """Where a lane starts or ends."""
+
     theta: Array
     share: Array
+    stiffness: Array
+
+
+def cold(problem: Problem, theta: Array) -> Point:
+    return Point(theta, jnp.zeros_like(problem.y), lagrangian.first_stiffness(problem))
+
+
+class Trained(NamedTuple):
+    end: Point
     steps: Array
     history: Array
 
@@ -70,9 +85,9 @@ class _Loop(NamedTuple):
 
 
 def train(
-    problem: Problem, whitening: Whitening, theta: Array, goal: Goal, wanted: Array
+    problem: Problem, whitening: Whitening, start: Point, goal: Goal, wanted: Array
 ) -> Trained:
-    """Run one lane from `theta`, or take no step unless `wanted`."""
+    """Run one lane from `start`, or take no step unless `wanted`."""
     design, tol = problem.design, goal.tol
     lbfgs = optax.scale_by_lbfgs(SHORT_MEMORY if whitening.basis is None else MEMORY)
 
@@ -107,7 +122,9 @@ def train(
         gain = -length * inner(slope, direction)
         advance = (gain <= SETTLED * progress.pending) & (loop.age >= LEAST_STEPS) & ~done
         advance &= progress.mismatch > ROW_SHARE * target * progress.objective
-        growth = jnp.minimum(GROWTH, MAX_STIFFNESS / point.stiffness)
+        growth = jnp.minimum(
+            jnp.clip(EASY / loop.age, SHRINK, GROWTH), MAX_STIFFNESS / point.stiffness
+        ).astype(tol.dtype)
         better = progress.objective < loop.least
         return _Loop(
             lagrangian.update_multipliers(problem, point, advance, growth),
@@ -126,9 +143,11 @@ def train(
         )
 
     zero, none, origin = jnp.int32(0), jnp.zeros_like(problem.y), jnp.zeros_like(whitening.scale)
-    infinity, stiffness = jnp.full_like(tol, jnp.inf), lagrangian.first_stiffness(problem)
+    infinity, theta = jnp.full_like(tol, jnp.inf), start.theta
     first = _Loop(
-        lagrangian.restart(problem, theta, 1 - problem.margins(theta), none, stiffness),
+        lagrangian.restart(
+            problem, theta, 1 - problem.margins(theta), start.share, start.stiffness
+        ),
         origin,
         none,
         0 * theta,
@@ -148,4 +167,5 @@ def train(
     )
     theta = jnp.where(last.done, last.point.theta, last.best)
     point = last.point._replace(theta=theta, shortfall=1 - problem.margins(theta), trial=last.share)
-    return Trained(*lagrangian.polish(problem, point, DOUBT), last.steps, last.history)
+    theta, share = lagrangian.polish(problem, point, DOUBT)
+    return Trained(Point(theta, share, point.stiffness), last.steps, last.history)

@@ -20,7 +20,7 @@ from jaxlin._solvers import curvature, lagrangian, newton
 from jaxlin._solvers.certificate import certify
 from jaxlin._solvers.lagrangian import Problem
 from jaxlin._solvers.row_space import row_space
-from jaxlin._solvers.svm_lanes import Start, prepare, report
+from jaxlin._solvers.svm_lanes import LONGEST_JUMP, WARM_STIFFNESS, Start, prepare, report
 
 # Rounds of solving and certifying. The first nearly always suffices.
 ROUNDS = 4
@@ -28,12 +28,8 @@ ROUNDS = 4
 DOUBT_GROWTH = 2.5
 # Duals whose signed sum is more than this many roundings of their total are repaired.
 IMBALANCE = 16.0
-# A warm start softens the hinge to this stiffness, so that rows can cross the margin in bulk.
-WARM_STIFFNESS = 15.0
 # A restart is soft enough that the rounding of the scores moves no dual by much.
 REPAIR_STIFFNESS = 1e3
-# A jump in C by more than this factor is better started as softly as a cold lane.
-LONGEST_JUMP = 100.0
 
 
 class _Answers(NamedTuple):

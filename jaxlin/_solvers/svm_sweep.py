@@ -1,8 +1,13 @@
-"""First-order sweeps of the SVM: one target, with all lanes in step and sharing each product."""
+"""First-order sweeps of the SVM: one target and a grid of C.
+
+Lanes advance in step and share each product with `X`. On a CPU, sparse lanes instead go in
+ascending order of C, each from its neighbour's optimum.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -10,20 +15,30 @@ from jaxlin._core.design import describe
 from jaxlin._core.matrix import Matrix
 from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit
+from jaxlin._core.rows import select_lanes
+from jaxlin._core.sparse import SparseMatrix
 from jaxlin._solvers import quasi_newton
 from jaxlin._solvers.certificate import certify
 from jaxlin._solvers.lagrangian import Problem
-from jaxlin._solvers.quasi_newton import Goal, Trained
-from jaxlin._solvers.svm_lanes import balanced, prepare, report
+from jaxlin._solvers.quasi_newton import Goal, Point, Trained, cold
+from jaxlin._solvers.svm_lanes import LONGEST_JUMP, WARM_STIFFNESS, balanced, prepare, report
 from jaxlin._solvers.whitening import Whitening, whiten
 
 # Lanes go in groups whose vectors hold about this many entries, which bounds the memory...
 GROUP_ENTRIES = 2**22
 # ...but a product costs little less for fewer lanes than these.
 LEAST_GROUP = 8
+# A warm start softens the hinge by this factor, so that rows can cross the margin in bulk.
+SOFTENING = 0.3
 
-TrainLane = Callable[[Problem, Whitening, Array, Goal, Array], tuple[Trained, Any]]
+TrainLane = Callable[[Problem, Whitening, Point, Goal, Array], tuple[Trained, Any]]
 """Like `quasi_newton.train`, and also says whether the lane diverged."""
+
+
+def _follow(end: Point, ratio: Array) -> Point:
+    """Start from the optimum at `ratio` times the cost: duals keep their size, or their bound."""
+    share = jnp.where(end.share == 1, 1, end.share * ratio)
+    return Point(end.theta, share, jnp.minimum(SOFTENING * ratio * end.stiffness, WARM_STIFFNESS))
 
 
 def by_default(*lane: Any) -> tuple[Trained, None]:
@@ -47,22 +62,41 @@ def sweep(
     design = describe(X, setup.weight, intercept=intercept)
     whitening = whiten(design, setup.weight, 1 / (setup.costs * setup.weight.sum()))
 
-    def run(lane: tuple[Array, ...]) -> tuple[Trained, Any]:
+    def run(
+        lane: tuple[Array, ...], previous: tuple[Array, Point] | None = None
+    ) -> tuple[Trained, Any]:
         cost, scale, theta, wanted = lane
         problem = Problem(design, y, setup.weight, cost, squared)
-        return train_lane(problem, Whitening(whitening.basis, scale), theta, goal, wanted)
+        point = cold(problem, theta)
+        if previous is not None:
+            last_cost, end = previous
+            point = select_lanes(
+                last_cost * LONGEST_JUMP >= cost, _follow(end, last_cost / cost), point
+            )
+        return train_lane(problem, Whitening(whitening.basis, scale), point, goal, wanted)
+
+    def run_next(
+        previous: tuple[Array, Point], lane: tuple[Array, ...]
+    ) -> tuple[tuple[Array, Point], tuple[Trained, Any]]:
+        result = run(lane, previous if start is None and train_lane is by_default else None)
+        finished = lane[3] & (result[0].steps < goal.max_steps)
+        return (jnp.where(finished, lane[0], 0), result[0].end), result
 
     theta = (
         jnp.zeros((len(C), design.width), y.dtype) if start is None else design.from_model(start)
     )
-    group = min(max(GROUP_ENTRIES // sum(X.shape), LEAST_GROUP), len(C))
-    lanes, diverged = lax.map(
-        run, (setup.costs, whitening.scale, theta, setup.open), batch_size=group
-    )
-    model, dual = (
-        design.to_model(lanes.theta),
-        setup.costs[:, None] * setup.weight[None] * lanes.share,
-    )
+    inputs = setup.costs, whitening.scale, theta, setup.open
+    if isinstance(X, SparseMatrix) and jax.default_backend() == "cpu":
+        # Most lanes need far fewer steps than the slowest, which outweighs sharing the products.
+        order, zero = jnp.argsort(setup.costs), jnp.zeros((), y.dtype)
+        nothing = zero, Point(theta[0], 0 * y, zero)
+        results = lax.scan(run_next, nothing, jax.tree.map(lambda leaf: leaf[order], inputs))[1]
+        lanes, diverged = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], results)
+    else:
+        group = min(max(GROUP_ENTRIES // sum(X.shape), LEAST_GROUP), len(C))
+        lanes, diverged = lax.map(run, inputs, batch_size=group)
+    model = design.to_model(lanes.end.theta)
+    dual = setup.costs[:, None] * setup.weight[None] * lanes.end.share
     dual = balanced(y, dual) if intercept else dual
     proof = certify(design, y, setup.weight, setup.costs, model, dual, squared)
     return report(

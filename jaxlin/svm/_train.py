@@ -18,7 +18,7 @@ from jaxlin._shared.training import DEFAULT_STEPS, DEFAULT_TOL, LinearLane, Reci
 from jaxlin._solvers import quasi_newton
 from jaxlin._solvers.derivatives import refuse_derivative
 from jaxlin._solvers.lagrangian import Problem
-from jaxlin._solvers.quasi_newton import Goal, Trained
+from jaxlin._solvers.quasi_newton import Goal, Point, Trained
 from jaxlin._solvers.svm_sweep import by_default, sweep
 from jaxlin._solvers.whitening import Whitening
 from jaxlin.svm._fit import Options
@@ -81,7 +81,7 @@ def _sweep(
     key: Array | None,
 ) -> Fit:
     def by_recipe(
-        problem: Problem, whitening: Whitening, theta: Array, goal: Goal, wanted: Array
+        problem: Problem, whitening: Whitening, start: Point, goal: Goal, wanted: Array
     ) -> tuple[Trained, Array]:
         costs, loss = (
             problem.cost * problem.weight,
@@ -89,12 +89,16 @@ def _sweep(
         )
         unit = costs.sum() * (2 if options.squared else 1)
         run = LinearLane(problem.design, problem.y, costs, 0.5, loss, whitening, 1.0, unit).train(
-            theta, recipe, key
+            start.theta, recipe, key
         )
         judge = quasi_newton.train(
-            problem, whitening, run.params, Goal(DUAL_SHARE * goal.tol, DUAL_STEPS), wanted
+            problem,
+            whitening,
+            start._replace(theta=run.params),
+            Goal(DUAL_SHARE * goal.tol, DUAL_STEPS),
+            wanted,
         )
-        return Trained(run.params, judge.share, run.steps, run.history), run.diverged
+        return Trained(judge.end._replace(theta=run.params), run.steps, run.history), run.diverged
 
     custom = (
         recipe.optimizer is not None or recipe.batch_size is not None or not recipe.precondition
