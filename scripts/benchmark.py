@@ -10,7 +10,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import heads, interfaces, regression, sweeps
+from benchmarks import heads, interfaces, regression, sweeps, text
 from benchmarks.contest import Suite, run_case
 from benchmarks.data import Library
 
@@ -23,6 +23,7 @@ SUITES: dict[str, Suite] = {
     "scaling": sweeps.scaling,
     "ridge": regression.cases,
     "heads": heads.cases,
+    "sparse": text.cases,
     "interfaces": interfaces.cases,
 }
 

@@ -17,6 +17,8 @@ Values = Array | np.ndarray
 CAST_TOLERANCE = 1e-3
 # Columns that vary enough in this many rows need no scan of the rest.
 CAST_SAMPLE = 64
+LARGE_BYTES = 2**20
+ALIGNMENT = 64
 
 
 def is_traced(value: Any) -> bool:
@@ -46,11 +48,23 @@ def float_type(values: Values) -> np.dtype:
 
 
 def cast(values: Values, dtype: DTypeLike) -> Values:
-    """`values` in `dtype`. Host arrays stay there: `jit` moves them faster than we could."""
-    if values.dtype == dtype and not getattr(values, "weak_type", False):
-        return values
+    """`values` in `dtype`. Host arrays stay there, for `jit` to move."""
     with np.errstate(over="ignore"):
+        if isinstance(values, np.ndarray) and values.nbytes >= LARGE_BYTES:
+            return _aligned(values, np.dtype(dtype))
+        if values.dtype == dtype and not getattr(values, "weak_type", False):
+            return values
         return values.astype(dtype)
+
+
+def _aligned(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """An aligned copy, which JAX's CPU backend adopts. Its own copy takes several times longer."""
+    size = values.size * dtype.itemsize
+    buffer = np.empty(size + ALIGNMENT, np.uint8)
+    start = -buffer.ctypes.data % ALIGNMENT
+    copy = buffer[start : start + size].view(dtype).reshape(values.shape)
+    copy[...] = values
+    return copy
 
 
 def require(name: str, values: Values, holds: np.ndarray, remedy: str) -> None:

@@ -1,6 +1,8 @@
-"""`jax.jit` for the large solvers, whose first call is mostly compilation."""
+"""How the large solvers are compiled and called."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from typing import Any
 
@@ -35,3 +37,18 @@ def solver(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         return call
 
     return decorate
+
+
+def side_by_side(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """Map over concrete items, with a thread for each core. One solve leaves a CPU partly idle."""
+    if jax.default_backend() != "cpu":
+        return list(map(function, items))
+    wide = jax.dtypes.canonicalize_dtype(float) == jnp.float64
+
+    def run(item: Any) -> Any:
+        # JAX's settings belong to the thread that made them.
+        with jax.enable_x64(wide):
+            return jax.block_until_ready(function(item))
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(run, items))

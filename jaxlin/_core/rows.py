@@ -11,7 +11,9 @@ from jax.custom_batching import custom_vmap
 Carry = TypeVar("Carry")
 
 # Gathered rows: enough for a product to run at full rate, few enough to stay in cache.
-GATHER_BLOCK = 128
+GATHER_BLOCK = 64
+# Up to this many rows, masking them all is cheaper than finding and gathering some.
+SMALL = 384
 WORD_BITS = 32
 GROUP_WORDS = 32
 
@@ -34,8 +36,7 @@ def fold_blocks(
 
 
 def is_small(rows: int) -> bool:
-    """Whether masking all rows is cheaper than finding and gathering some."""
-    return rows <= 3 * GATHER_BLOCK
+    return rows <= SMALL
 
 
 class Chosen(NamedTuple):
@@ -76,7 +77,12 @@ def _bit_numbers() -> Array:
     return jnp.arange(WORD_BITS, dtype=jnp.uint32)[None]
 
 
-def fold_chosen(step: Callable[[Carry, Array, Array], Carry], carry: Carry, mask: Array) -> Carry:
+def fold_chosen(
+    step: Callable[[Carry, Array, Array], Carry],
+    carry: Carry,
+    mask: Array,
+    size: int = GATHER_BLOCK,
+) -> Carry:
     """Call `step(carry, index, real)` on blocks of the rows where `mask` is true.
 
     Blocks are padded with a chosen row, for which `real` is false.
@@ -86,10 +92,15 @@ def fold_chosen(step: Callable[[Carry, Array, Array], Carry], carry: Carry, mask
     chosen = Chosen.pack(mask)
     return lax.fori_loop(
         jnp.int32(0),
-        (chosen.ends[-1] + GATHER_BLOCK - 1) // GATHER_BLOCK,
-        lambda block, carry: step(carry, *chosen.find(block * GATHER_BLOCK, GATHER_BLOCK)),
+        (chosen.ends[-1] + size - 1) // size,
+        lambda block, carry: step(carry, *chosen.find(block * size, size)),
         carry,
     )
+
+
+def gram_block(columns: int) -> int:
+    """Rows to gather for a Gram matrix. Each block rewrites the result, so wide ones take more."""
+    return max(GATHER_BLOCK, columns // 4 // GATHER_BLOCK * GATHER_BLOCK)
 
 
 def take(values: Array, index: Array) -> Array:

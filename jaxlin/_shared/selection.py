@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
 from jaxlin._core.checks import is_traced
-from jaxlin._core.compilation import at_top_level
+from jaxlin._core.compilation import at_top_level, side_by_side
 from jaxlin._core.data import Data, by_target, check_strength
 from jaxlin._core.design import describe
 from jaxlin._core.model import Linear
@@ -76,6 +77,11 @@ def reweighted(data: Data, uses: Array) -> Array:
     return data.weight * (uses if data.weight.ndim == 1 else uses[:, None])
 
 
+def weighted(data: Data) -> Data:
+    """The same data with explicit weights, so that it shares the folds' compiled solver."""
+    return replace(data, weight=reweighted(data, np.ones(len(data.X), bool)))
+
+
 @partial(jax.jit, static_argnames=("scorer", "labels", "per_target"))
 def score_lanes(
     scorer: scoring.Scorer, model: Linear, data: Data, *, labels: bool, per_target: bool
@@ -88,8 +94,9 @@ def score_lanes(
 
 
 def run_folds(
-    solve: Callable[[Data], Fit],
+    solve: Callable[[Data, Array], Fit],
     data: Data,
+    grid: Array,
     folds: Folds,
     scorer: scoring.Scorer,
     *,
@@ -100,14 +107,14 @@ def run_folds(
 
     def run(fold: Folds) -> Trial:
         train, validation = (replace(data, weight=reweighted(data, uses)) for uses in fold)
-        fit = solve(train)
+        fit = solve(train, grid)
         scores = score_lanes(scorer, fit.model, validation, labels=labels, per_target=per_target)
         return Trial(fit.model, scores, fit.status, fit.gap)
 
     # A Python loop lets the folds and the final fit share one compiled solver.
-    if not at_top_level():
+    if not at_top_level() or any(map(is_traced, jax.tree.leaves((data, grid)))):
         return jax.lax.map(run, folds)
-    return _stack([run(Folds(*fold)) for fold in zip(*jax.device_get(folds), strict=True)])
+    return _stack(side_by_side(run, map(Folds, *jax.device_get(folds))))
 
 
 @jax.jit

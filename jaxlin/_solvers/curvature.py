@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxlin._core import lapack
 from jaxlin._core.precision import epsilon, inner, matmul
-from jaxlin._core.rows import fold_chosen, is_small, take
+from jaxlin._core.rows import fold_chosen, gram_block, is_small, take
 from jaxlin._solvers.lagrangian import Problem
 
 # Past this many rows a feature, a sample of them describes the hinge's curvature well enough.
@@ -76,7 +76,7 @@ def update(problem: Problem, old: Curvature, inside: Array) -> Curvature:
         return gram + matmul(rows.T * signed[None], rows)
 
     changed = held != (old.held & ~rebuild)
-    gram = fold_chosen(add_rows, jnp.where(rebuild, 0, old.gram), changed)
+    gram = fold_chosen(add_rows, jnp.where(rebuild, 0, old.gram), changed, gram_block(design.width))
     peak = jnp.maximum(jnp.where(rebuild, 0, old.peak), jnp.diagonal(gram))
     return Curvature(gram, held, fraction, peak, turnover, old.jitter)
 

@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxlin._core.design import Design, block_rows, window
 from jaxlin._core.precision import epsilon, inner, matmul
-from jaxlin._core.rows import fold_blocks, fold_chosen, take
+from jaxlin._core.rows import fold_blocks, fold_chosen, gram_block, take
 from jaxlin._solvers.factor import Gram
 
 # XLA computes both halves of a symmetric product, so wide ones are cut into panels of this width.
@@ -53,7 +53,7 @@ def column_gram(design: Design, weight: Array, *, few_rows: bool = False) -> Gra
 
         zeros = _upper_panels(jnp.zeros((0, design.width), weight.dtype))
         if few_rows:
-            return _mirror(fold_chosen(add_rows, zeros, weight > 0))
+            return _mirror(fold_chosen(add_rows, zeros, weight > 0, gram_block(design.width)))
         size = max(block_rows(design.width), LEAST_BLOCK)
         return _mirror(fold_blocks(add_block, zeros, len(weight), size))
 

@@ -95,7 +95,7 @@ class IterativeFactor(NamedTuple):
     def solve_together(self, alpha: Array, vectors: Array) -> Array:
         """Solve on the rows' side for `(1, T, n)` vectors that all alphas share.
 
-        Their residuals stay parallel, so the smallest alpha's products serve all (Jegerlehner, 1996).
+        Their residuals stay parallel, so the least alpha's products serve all (Jegerlehner, 1996).
         """
         least = alpha.min(keepdims=True)
         extra, first = (alpha - least)[:, None, None], _dot(vectors, vectors)

@@ -27,7 +27,7 @@ FIRST_CONDITION = 1e4
 # The line search ends within this many evaluations, even on NaN.
 SEARCH_LIMIT = 30
 # It ends sooner once its next move would change the step by less than this share.
-SEARCH_TOLERANCE = 0.3
+SEARCH_TOLERANCE = 0.5
 # Where it has only one end of a bracket, it looks this many times further or nearer.
 SEARCH_STRIDE = 8.0
 # Widening all margins by this share of the tolerance costs little, and clears separable rows.

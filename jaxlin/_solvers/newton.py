@@ -25,8 +25,8 @@ SETTLED = 1.0
 GROWTH = 2.0
 # The rows and the gradient may each use this share of the tolerance.
 GAP_SHARE = 0.3
-# `w` must move by less than this times the root of the tolerance: 0.3% at 1e-4.
-DRIFT = 0.3
+# `w` must move by less than this times the root of the tolerance: 0.4% at 1e-4.
+DRIFT = 0.4
 # A sharp solve puts rows on the margin to this many roundings.
 SHARPNESS = 16.0
 # A lane stops once its gap is met and this many further steps have not met the other tests.

@@ -13,7 +13,7 @@ from jaxlin._core.result import Fit, Status, first_status, void_unless
 # After a jump in C by more than this factor, a cold start beats the neighbour's optimum.
 LONGEST_JUMP = 100.0
 # A warm start softens the hinge to this stiffness, so that rows can cross the margin in bulk.
-WARM_STIFFNESS = 15.0
+WARM_STIFFNESS = 10.0
 
 
 class Setup(NamedTuple):

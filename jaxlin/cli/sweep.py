@@ -102,7 +102,7 @@ def run_sweep(dataset: Dataset, settings: Settings) -> Sweep:
     choice = jax.device_get(
         selection.choose(strengths, chosen.fold_scores, chosen.status, larger_is_simpler=not labels)
     )
-    best = int(choice.index)
+    best = int(choice.best)
     model = Linear(chosen.fit.model.w[best], chosen.fit.model.b[best])
     if np.isnan(chosen.scores[best]) or (chosen.fit.status[best] >= Status.DIVERGED).any():
         raise InputError("No strength gave a usable model and score, so nothing was saved.")

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.preprocessing import StandardScaler
 
 from jaxlin import Linear
+from jaxlin._core.compilation import side_by_side
 from jaxlin.estimators import _options, _selection
 from jaxlin.estimators._base import winners
 from jaxlin.estimators._calibration import calibrate
@@ -15,7 +16,7 @@ from jaxlin.estimators._inputs import training_data
 from jaxlin.estimators._linear_svc import LinearSVC
 from jaxlin.estimators._one_vs_rest import Labels, OneVsRestSVM, encode
 from jaxlin.estimators._padding import pad
-from jaxlin.estimators._solving import on_device, warn_unless_converged
+from jaxlin.estimators._solving import on_device, solving, warn_unless_converged
 
 # The ends of the grid of `svm.cross_validate`. Below the first, no score reaches the margin.
 SOFTEST = 0.3
@@ -78,9 +79,14 @@ class LinearSVCCV(OneVsRestSVM):
         folds = _selection.make_folds(self.cv, X, y, weight, groups, classifier=True)
         data = on_device(pad(X))
 
-        trials = _selection.stack(
-            [replace(self._solve(data, labels, fold.weight, grid), dual=None) for fold in folds]
-        )
+        # Warning filters are global, so they are saved and restored outside the threads.
+        with solving(X.dtype):
+            trials = _selection.stack(
+                side_by_side(
+                    lambda fold: replace(self._solve(data, labels, fold.weight, grid), dual=None),
+                    folds,
+                )
+            )
         models = [Linear(w, b) for w, b in zip(trials.model.w, trials.model.b, strict=True)]
         held_out = [fold.held_out for fold in folds]
         scores = np.array(

@@ -88,13 +88,14 @@ def cross_validate(
         trials = selection.Trial(fits.model, scores, fits.status[None], fits.gap[None])
     else:
         splits = make_folds(folds, data, stratified=False)
-        solve_grid = partial(solve, intercept, alpha=grid, tol=limits[0], max_steps=limits[1])
+
+        def solve_grid(data: Data, grid: Array) -> Fit:
+            return solve(intercept, data, grid, *limits)
+
         trials = selection.run_folds(
-            solve_grid, data, splits, scorer, labels=False, per_target=per_target
+            solve_grid, data, grid, splits, scorer, labels=False, per_target=per_target
         )
-        fits = solve_grid(
-            replace(data, weight=selection.reweighted(data, np.ones(len(data.X), bool)))
-        )
+        fits = solve_grid(selection.weighted(data), grid)
     choice = selection.choose(grid, trials.scores, trials.status, larger_is_simpler=True)
     fit = _pick(fits, choice.best)
     warn_on_failure(trials.status, trials.gap, "ridge.cross_validate")

@@ -61,11 +61,10 @@ def cross_validate(
     def solve_grid(data: Data, grid: Array) -> Fit:
         return solve(options, data, grid, None, *limits)
 
-    trials = selection.run_folds(partial(solve_grid, grid=grid), data, splits, scorer, labels=True)
+    trials = selection.run_folds(solve_grid, data, grid, splits, scorer, labels=True)
     choice = selection.choose(grid, trials.scores, trials.status, larger_is_simpler=False)
     # A grid of the best C alone reuses the folds' compiled solver; its repeats take a step each.
-    everything = replace(data, weight=selection.reweighted(data, np.ones(len(data.X), bool)))
-    fit = _first_lane(solve_grid(everything, jnp.full_like(grid, choice.strength)))
+    fit = _first_lane(solve_grid(selection.weighted(data), jnp.full_like(grid, choice.strength)))
     warn_on_failure(trials.status, trials.gap, "svm.cross_validate")
     warn_on_failure(fit.status, fit.gap, "svm.cross_validate")
     if C is not None:

@@ -14,9 +14,9 @@ from joblib.externals.loky import ProcessPoolExecutor
 from benchmarks.data import Library
 
 # Warm calls repeat for this long, within these counts, and the median is reported.
-REPEAT_SECONDS = 3.0
+REPEAT_SECONDS = 1.5
 REPEATS = range(3, 50)
-# A peer that compiles nothing and takes this long is timed once.
+# A contestant that takes this long is timed once, compilation included.
 ONCE_SECONDS = 15.0
 
 Contestant = Callable[..., Callable[[], Any]]
@@ -39,7 +39,7 @@ class Timing(NamedTuple):
     warm: float
     first: float
     memory: float
-    """The peak above the process with its data loaded and JAX started, in sizes of `X`."""
+    """The peak above the process with its data loaded and JAX started, in MB."""
     note: str
 
 
@@ -63,8 +63,8 @@ def _measure(case: Case, name: str) -> Timing:
         return time.perf_counter() - start, result
 
     first, result = timed()
-    memory = (_memory("VmHWM") - before) / data[0].nbytes
-    times = [first] if first > ONCE_SECONDS and not name.startswith("jaxlin") else []
+    memory = (_memory("VmHWM") - before) / 1e6
+    times = [first] if first > ONCE_SECONDS else []
     while times != [first] and len(times) in range(REPEATS.stop):
         times.append(timed()[0])
         if len(times) >= REPEATS.start and sum(times) > REPEAT_SECONDS:
@@ -85,9 +85,7 @@ def run_case(case: Case, skip: str, timeout: float) -> None:
         finally:
             pool.shutdown(kill_workers=True)
     peers = [timing.warm for name, timing in timings.items() if not name.startswith("jaxlin")]
-    print(
-        f"\n{case.title:<34}{'warm s':>9}{'first s':>9}{'memory/X':>10}{'speed-up':>10}  accuracy"
-    )
+    print(f"\n{case.title:<34}{'warm s':>9}{'first s':>9}{'peak MB':>10}{'speed-up':>10}  accuracy")
     for name, (warm, first, memory, note) in timings.items():
         ratio = f"{min(peers) / warm:.1f}x" if peers and name.startswith("jaxlin") else ""
-        print(f"  {name:<32}{warm:9.4f}{first:9.2f}{memory:10.1f}{ratio:>10}  {note}", flush=True)
+        print(f"  {name:<32}{warm:9.4f}{first:9.2f}{memory:10.0f}{ratio:>10}  {note}", flush=True)
