@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from jaxlin.cli.settings import Settings
 from jaxlin.files import limits
@@ -11,6 +13,9 @@ from jaxlin.files.delimited import DelimitedTable
 from jaxlin.files.errors import InputError, listing, log, suggestion
 from jaxlin.files.predictor import Encoding, Rows
 from jaxlin.files.table import Table
+
+# The square of anything larger overflows float64.
+LARGEST = 1e150
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class Dataset:
         Every fold keeps all the categories, and so one shape. A category that is only in held-out
         rows is zero wherever there is weight, so it gets no coefficient.
         """
+        if sparse.issparse(self.rows.numbers):
+            return self._sparse_encoding(self.rows.numbers[train])
         known = ~np.isnan(self.rows.numbers) & train[:, None]
         count = np.maximum(known.sum(axis=0), 1)
         # Measured from one of its values, a constant column has a spread of exactly zero.
@@ -47,6 +54,15 @@ class Dataset:
         scale = scale if self.standardize else np.ones_like(mean)
         return Encoding(self.numbers, self.dates, self.categories, shift, scale, mean)
 
+    def _sparse_encoding(self, train: Any) -> Encoding:
+        """Centring would fill in the zeros, and the bias does its work anyway."""
+        mean = train.mean(axis=0)
+        variance = train.power(2).mean(axis=0) - mean**2
+        varies = self.standardize & (variance > 1e-12 * mean**2)
+        return Encoding(
+            self.numbers, [], {}, 0 * mean, np.sqrt(np.where(varies, variance, 1)), mean
+        )
+
 
 def read_rows(
     table: Table, numbers: Sequence[str], dates: Sequence[str], texts: Sequence[str], missing: str
@@ -54,6 +70,8 @@ def read_rows(
     """The columns, and which of their rows can be used under the rule for empty cells."""
     rows = Rows(table.numbers(numbers, dates), {name: table.text(name) for name in texts})
     _require_finite(table, numbers, rows.numbers)
+    if sparse.issparse(rows.numbers):
+        return rows, np.ones(table.size, bool)
     empty = np.column_stack([np.isnan(rows.numbers), *(text == "" for text in rows.texts.values())])
     if missing == "error" and empty.any():
         row, place = np.unravel_index(empty.argmax(), empty.shape)
@@ -82,8 +100,13 @@ def prepare(table: Table, settings: Settings) -> Dataset:
     numbers = [name for name, kind in kinds.items() if kind != "text"]
     dates, texts = ([name for name in kinds if kinds[name] == kind] for kind in ("date", "text"))
     rows, usable = read_rows(table, numbers, dates, texts, settings.missing)
-    if blank := [numbers[place] for place in np.flatnonzero(np.isnan(rows.numbers).all(axis=0))]:
-        raise InputError(f"{table.source}: column {listing(blank)} is all empty; --drop it.")
+    is_sparse = sparse.issparse(rows.numbers)
+    if is_sparse and texts:
+        raise InputError(f"{table.source} is large and sparse, so it cannot take --categorical.")
+    blank = [] if is_sparse else np.flatnonzero(np.isnan(rows.numbers).all(axis=0))
+    if len(blank):
+        names = listing([numbers[place] for place in blank])
+        raise InputError(f"{table.source}: column {names} is all empty; --drop it.")
 
     as_text = settings.model == "svm" and (target in forced or table.kind(target) != "number")
     values = table.text(target) if as_text else table.numbers([target])[:, 0]
@@ -110,7 +133,7 @@ def prepare(table: Table, settings: Settings) -> Dataset:
     dataset = Dataset(rows, numbers, dates, categories, standardize, target, y, classes)
     widest = max(texts, key=lambda name: len(categories[name]), default=None)
     limits.require_entries(
-        len(y) * dataset.width,
+        rows.numbers.nnz if is_sparse else len(y) * dataset.width,
         f"{len(y):,} rows of {dataset.width:,} features",
         f"Column {widest!r} makes {len(categories[widest]):,} of them; --drop it."
         if widest
@@ -119,10 +142,14 @@ def prepare(table: Table, settings: Settings) -> Dataset:
     return dataset
 
 
-def _require_finite(table: Table, names: Sequence[str], matrix: np.ndarray) -> None:
-    # The square of anything larger overflows float64.
-    if (huge := abs(matrix) > 1e150).any():
-        row, place = np.argwhere(huge)[0]
+def _require_finite(table: Table, names: Sequence[str], matrix: Any) -> None:
+    if sparse.issparse(matrix):
+        # A sparse file has no empty cells to fill, so NaN is refused too.
+        entries = matrix.tocoo()
+        cells = np.transpose(entries.coords)[~(abs(entries.data) <= LARGEST)]
+    else:
+        cells = np.argwhere(abs(matrix) > LARGEST)
+    for row, place in cells[:1]:
         raise InputError(f"{table.where(row, names[place])} is {matrix[row, place]}; mend it.")
 
 

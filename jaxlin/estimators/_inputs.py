@@ -1,4 +1,4 @@
-"""Turn whatever scikit-learn accepts into dense NumPy arrays."""
+"""Turn whatever scikit-learn accepts into NumPy arrays, or CSR for a large sparse `X`."""
 
 import numbers
 from typing import Any
@@ -7,28 +7,20 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_array, validate_data
 
-# 2 GiB in float64.
-MAX_DENSE_ENTRIES = 2**28
-# The solvers refuse a cast that moves a value by more than this share of its column's range.
-CAST_TOLERANCE = 1e-3
+from jaxlin._core.checks import CAST_TOLERANCE
+from jaxlin._core.sparse import is_better_dense
 
 
-def densify(X: Any) -> np.ndarray:
-    """`X` in a form that the solvers take."""
+def _compact(X: Any) -> Any:
+    """Dense if that is the quicker form to solve, else CSR."""
     if not sparse.issparse(X):
         return X
-    rows, columns = X.shape
-    if rows * columns > MAX_DENSE_ENTRIES:
-        raise ValueError(
-            f"The sparse input of {rows} × {columns} is too large: it is fitted in dense form, "
-            f"which is limited to {MAX_DENSE_ENTRIES} entries. Select fewer features or rows."
-        )
-    return X.toarray()
+    return X.toarray() if is_better_dense(X.shape) else sparse.csr_array(X)
 
 
 def training_data(
     estimator: Any, X: Any, y: Any, sample_weight: Any, *, regression: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+) -> tuple[Any, np.ndarray, np.ndarray | None]:
     """`X` in float32 or float64, `y` and the weights. Records the features on `estimator`."""
     X, y = validate_data(
         estimator,
@@ -41,8 +33,8 @@ def training_data(
         multi_output=regression,
         y_numeric=regression,
     )
-    X, y = densify(X), densify(y)
-    weight = None if sample_weight is None else _weights(sample_weight, len(X))
+    X, y = _compact(X), y.toarray() if sparse.issparse(y) else y
+    weight = None if sample_weight is None else _weights(sample_weight, X.shape[0])
     if X.dtype == np.float16:
         X = X.astype(np.float32)
     if regression:

@@ -23,7 +23,7 @@ class LinearRegression(LinearRegressor):
     Attributes
     ----------
     coef_, intercept_, rank_, n_features_in_, feature_names_in_
-        As in scikit-learn. There is no `singular_`.
+        As in scikit-learn. There is no `singular_`, and `rank_` is None for large sparse input.
     """
 
     def __init__(
@@ -53,6 +53,6 @@ class LinearRegression(LinearRegressor):
         X, y, weight = training_data(self, X, y, sample_weight, regression=True)
         fit = _least_squares.solve(pad(X), y, weight, np.zeros(1), fit_intercept=self.fit_intercept)
         self._set_model(Linear(fit.model.w[0], fit.model.b[0]))
-        self.rank_ = int(np.asarray(fit.rank).max())
+        self.rank_ = None if fit.rank is None else int(fit.rank.max())
         warn_unless_converged(self, fit.status, fit.gap)
         return self

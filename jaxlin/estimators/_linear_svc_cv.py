@@ -5,22 +5,19 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.preprocessing import StandardScaler
 
 from jaxlin import Linear
 from jaxlin._core.compilation import side_by_side
+from jaxlin._core.data import check_data
 from jaxlin.estimators import _options, _selection
 from jaxlin.estimators._base import winners
 from jaxlin.estimators._calibration import calibrate
 from jaxlin.estimators._inputs import training_data
 from jaxlin.estimators._linear_svc import LinearSVC
 from jaxlin.estimators._one_vs_rest import Labels, OneVsRestSVM, encode
-from jaxlin.estimators._padding import pad
+from jaxlin.estimators._padding import Padded, pad
 from jaxlin.estimators._solving import on_device, solving, warn_unless_converged
-
-# The ends of the grid of `svm.cross_validate`. Below the first, no score reaches the margin.
-SOFTEST = 0.3
-HARDEST = 10.0
+from jaxlin.svm._cross_validate import default_grid
 
 
 class LinearSVCCV(OneVsRestSVM):
@@ -71,13 +68,13 @@ class LinearSVCCV(OneVsRestSVM):
         _selection.check_scoring_option(self.scoring)
         X, y, weight = training_data(self, X, y, sample_weight, regression=False)
         labels = encode(y, weight)
+        data = on_device(pad(X))
         automatic = isinstance(self.Cs, numbers.Integral)
         if automatic:
-            grid = _default_grid(X, weight, _options.count("Cs", self.Cs), self.fit_intercept)
+            grid = _default_grid(data, weight, _options.count("Cs", self.Cs), self.fit_intercept)
         else:
             grid = _options.grid("Cs", self.Cs, zero_allowed=False)
         folds = _selection.make_folds(self.cv, X, y, weight, groups, classifier=True)
-        data = on_device(pad(X))
 
         # Warning filters are global, so they are saved and restored outside the threads.
         with solving(X.dtype):
@@ -99,7 +96,7 @@ class LinearSVCCV(OneVsRestSVM):
         best = _selection.choose(means, trials.status)
 
         # Weights and a grid of the same length reuse the folds' program; repeats cost a step each.
-        weight = np.ones(len(X)) if weight is None else weight
+        weight = np.ones(X.shape[0]) if weight is None else weight
         fit = self._solve(data, labels, weight, np.full_like(grid, grid[best]))
         self._set_fit(fit, labels)
         self.Cs_, self.C_ = grid, float(grid[best])
@@ -129,25 +126,16 @@ class LinearSVCCV(OneVsRestSVM):
         X, codes, weight = X[rows], labels.codes[rows], None if weight is None else weight[rows]
         if self.scoring in (None, "accuracy"):
             # One product for the whole grid: a scorer's checks can take as long as the fits.
-            scores = np.tensordot(X, models.w, (1, 2)) + models.b
+            scores = (X @ models.w.reshape(-1, X.shape[1]).T).reshape(-1, *models.lanes) + models.b
             return np.average(winners(scores) == codes[:, None], axis=0, weights=weight)
         probe = LinearSVC()
         probe.classes_ = labels.classes
         return _selection.score_grid(probe, self.scoring, models, X, labels.classes[codes], weight)
 
 
-def _default_grid(X: np.ndarray, weight: Any, size: int, centred: bool) -> np.ndarray:
-    if weight is not None and not weight.all():
-        X, weight = X[weight > 0], weight[weight > 0]
-    # Cells that are not finite are left for the solver to name.
-    X = X if np.isfinite(X).all() else np.nan_to_num(X, posinf=0, neginf=0)
-    scaler = StandardScaler().fit(X, sample_weight=weight)
-    # The scaler marks a column that is constant up to rounding by a scale of 1.
-    variance = np.where(np.isclose(scaler.scale_**2, scaler.var_, atol=0), scaler.var_, 0)
-    variance = variance if centred else variance + scaler.mean_**2
-    variance = variance[variance > 0] if variance.any() else np.ones(1)
-    total = len(X) if weight is None else weight.sum()
-    typical = np.exp(np.log(variance).mean())
-    # Weights below 1 weaken the loss, so C must go further to make up for them.
-    hardest = HARDEST * max(1, len(X) / total) / typical
-    return np.geomspace(SOFTEST / (total * variance.sum()), hardest, size)
+def _default_grid(data: Padded, weight: Any, size: int, centred: bool) -> np.ndarray:
+    """The range of `svm.cross_validate`, in scikit-learn's C."""
+    with solving(data.X.dtype):
+        checked = check_data(data.X, np.ones(len(data.X)), data.weights(weight), labels=True)
+        ends = np.array(default_grid(checked, centred), np.float64)
+    return np.geomspace(ends[0], ends[-1], size) / (data.rows if weight is None else weight.sum())

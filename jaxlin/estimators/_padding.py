@@ -6,7 +6,11 @@ optimum does not move.
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+from scipy import sparse
+
+from jaxlin._core.matrix import as_matrix
 
 # All tiny problems share one of these. Wide ones stay wide, for the solvers' row-space methods.
 TINY_TALL = (256, 32)
@@ -47,8 +51,11 @@ class Padded(NamedTuple):
         return self.by_row(weight)
 
 
-def pad(X: np.ndarray) -> Padded:
+def pad(X: Any) -> Padded:
     rows, columns = X.shape
+    if sparse.issparse(X):
+        with jax.enable_x64(bool(X.dtype == np.float64)):
+            return Padded(as_matrix(X), rows, columns, small=False)
     shape = bucket(rows, columns)
     if shape != X.shape:
         X = np.pad(X, ((0, shape[0] - rows), (0, shape[1] - columns)))

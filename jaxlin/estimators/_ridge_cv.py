@@ -7,12 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin import Fit, ridge
+from jaxlin._core.data import check_data
+from jaxlin._core.sparse import is_matrix_free
 from jaxlin.estimators import _least_squares, _options, _selection
 from jaxlin.estimators._base import LinearRegressor
 from jaxlin.estimators._inputs import training_data
 from jaxlin.estimators._padding import Padded, pad
 from jaxlin.estimators._ridge import Ridge
 from jaxlin.estimators._solving import on_device, solving, to_host, warn_unless_converged
+from jaxlin.ridge._cross_validate import default_grid
 
 
 def _neg_root_mean_squared_error(scores: Any, y: Any, weight: Any) -> Any:
@@ -80,7 +83,7 @@ class RidgeCV(LinearRegressor):
         given = self.alphas is not None
         grid = _options.grid("alphas", self.alphas, zero_allowed=True) if given else None
         X, y, weight = training_data(self, X, y, sample_weight, regression=True)
-        if (len(X) if weight is None else np.count_nonzero(weight)) < 2:
+        if (X.shape[0] if weight is None else np.count_nonzero(weight)) < 2:
             raise ValueError("X has 1 sample with weight; cross-validation needs at least two.")
         if self.cv is None:
             search = self._leave_one_out(pad(X), y, weight, grid, self.scoring)
@@ -113,6 +116,8 @@ class RidgeCV(LinearRegressor):
     def _leave_one_out(
         self, data: Padded, y: np.ndarray, weight: Any, grid: Any, scoring: str | None
     ) -> Search:
+        if is_matrix_free(data.X):
+            raise ValueError(f"X has shape {data.X.shape}, too large for leave-one-out; pass cv=5.")
         with solving(data.X.dtype):
             result = ridge.cross_validate(
                 data.X,
@@ -139,7 +144,9 @@ class RidgeCV(LinearRegressor):
         folds = _selection.make_folds(self.cv, X, y, weight, groups, classifier=False)
         data = on_device(pad(X))
         if grid is None:
-            grid = self._leave_one_out(data, y, weight, None, None).grid
+            with solving(X.dtype):
+                checked = check_data(data.X, data.by_row(y), data.weights(weight), labels=False)
+                grid = np.array(default_grid(checked, self.fit_intercept), np.float64)
 
         def solve(weight: np.ndarray) -> Fit:
             return _least_squares.solve(data, y, weight, grid, fit_intercept=self.fit_intercept)
@@ -149,7 +156,7 @@ class RidgeCV(LinearRegressor):
             return _selection.score_grid(Ridge(), self.scoring, fit.model, *held_out)
 
         # The fit to all rows comes first, so that the solver is the one to name a bad cell.
-        whole = solve(np.ones(len(X)) if weight is None else weight)
+        whole = solve(np.ones(X.shape[0]) if weight is None else weight)
         fits = [solve(fold.weight) for fold in folds]
         by_fold = [score(fit, fold.held_out) for fit, fold in zip(fits, folds, strict=True)]
         scores, trials = np.mean(by_fold, axis=0), _selection.stack([whole, *fits])

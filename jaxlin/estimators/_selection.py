@@ -23,13 +23,13 @@ class Fold(NamedTuple):
 def make_folds(
     cv: Any, X: np.ndarray, y: np.ndarray, weight: Any, groups: Any, *, classifier: bool
 ) -> list[Fold]:
-    rows = np.arange(len(X))
-    weight = np.ones(len(X)) if weight is None else weight
+    rows = np.arange(X.shape[0])
+    weight = np.ones(X.shape[0]) if weight is None else weight
     folds = []
     for train, test in check_cv(cv, y, classifier=classifier).split(X, y, groups):
         # Indexing `rows` accepts masks and negative indices too.
         train, test = rows[np.asarray(train)], rows[np.asarray(test)]
-        fold = Fold(weight * np.bincount(train, minlength=len(X)), test[weight[test] > 0])
+        fold = Fold(weight * np.bincount(train, minlength=X.shape[0]), test[weight[test] > 0])
         if fold.weight.any() and fold.held_out.size:
             folds.append(fold)
     if not folds:

@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from jaxlin._core.sparse import is_better_dense
 from jaxlin.files.errors import InputError
 
 # Parsed text takes up to ten times its size in memory.
@@ -26,9 +28,8 @@ def require_entries(entries: int, what: str, remedy: str) -> None:
         )
 
 
-def dense(matrix: Any, source: str) -> np.ndarray:
-    """A matrix as a float64 array. Sparse data is expanded here and nowhere else."""
-    rows, columns = matrix.shape
-    what = f"{source}: {rows:,} rows by {columns:,} columns, as a dense matrix,"
-    require_entries(rows * columns, what, "Use fewer rows or features.")
-    return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray(), np.float64)
+def compact(matrix: Any) -> Any:
+    """A float64 array, or CSR for a sparse matrix that is too large to expand."""
+    if isinstance(matrix, np.ndarray):
+        return np.asarray(matrix, np.float64)
+    return matrix.toarray() if is_better_dense(matrix.shape) else sparse.csr_array(matrix)

@@ -33,7 +33,7 @@ class MatrixTable(Table):
                 raise InputError(f"The labels of {self.source} are not a feature; pass --drop y.")
             return np.asarray(self.y, float)[:, None]
         places = [self.places[self.find(name)] for name in names]
-        return limits.dense(self.X[:, places], self.source)
+        return limits.compact(self.X[:, places])
 
     def text(self, name: str) -> np.ndarray:
         values = np.asarray(self.y) if name == "y" else self.numbers([name])[:, 0]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from jaxlin._core.model import Linear
 from jaxlin.files.errors import InputError, listing
@@ -13,7 +14,8 @@ from jaxlin.files.errors import InputError, listing
 class Rows(NamedTuple):
     """Parsed columns. An empty cell is NaN among the numbers, and "" in a text."""
 
-    numbers: np.ndarray
+    numbers: Any
+    """An array, or CSR from a large sparse file."""
     texts: dict[str, np.ndarray]
 
 
@@ -35,8 +37,12 @@ class Encoding:
         pairs = ((name, value) for name, values in self.categories.items() for value in values)
         return [*self.numbers, *(f"{name}={value}" for name, value in pairs)]
 
-    def __call__(self, rows: Rows) -> np.ndarray:
+    def __call__(self, rows: Rows) -> Any:
         """The feature matrix. A category that was never seen sets none of its columns."""
+        if sparse.issparse(rows.numbers):
+            if not self.shift.any() and not self.categories:
+                return rows.numbers @ sparse.diags_array(1 / self.scale)
+            rows = rows._replace(numbers=rows.numbers.toarray())
         start = len(self.numbers)
         X = np.zeros((len(rows.numbers), start + sum(map(len, self.categories.values()))))
         block = X[:, :start]

@@ -56,7 +56,7 @@ class Table(ABC):
 
     @abstractmethod
     def numbers(self, names: Sequence[str], dates: Sequence[str] = ()) -> np.ndarray:
-        """Columns as a float64 matrix, with NaN for an empty cell."""
+        """Columns as a float64 matrix, with NaN for an empty cell. A large sparse one is CSR."""
 
     @abstractmethod
     def text(self, name: str) -> np.ndarray:

@@ -82,8 +82,10 @@ def cross_validate(
 
 @partial(jax.jit, static_argnums=1)
 def default_grid(data: Data, intercept: bool) -> Array:
-    total, typical, _ = selection.column_scales(data, intercept)
-    rows = len(data.X) if data.weight is None else jnp.sum(data.weight > 0) / data.weight[0].size
+    total, typical, weight = selection.column_scales(data, intercept)
+    # Weights count as copies of rows, unless they are small enough to be shares.
+    counted = len(data.X) if data.weight is None else jnp.sum(data.weight > 0) / data.weight[0].size
+    rows = jnp.maximum(weight, counted)
     return jnp.geomspace(SOFTEST / total, HARDEST * rows / typical, GRID_SIZE, dtype=data.X.dtype)
 
 

@@ -145,10 +145,9 @@ def test_a_huge_svmlight_index_is_refused(table, index):
         table(f"1 {index}:1\n", "train")
 
 
-def test_sparse_data_too_large_to_expand_is_refused(table):
+def test_sparse_data_too_large_to_expand_stays_sparse(table):
     data = table("1 100000:1\n" * 2000, "train")
-    with pytest.raises(InputError, match="2,000 rows by 100,000 columns"):
-        data.numbers(data.names[:-1])
+    assert data.numbers(data.names[:-1]).nnz == 2000
 
 
 def test_the_size_limit_counts_decompressed_bytes(table, monkeypatch):

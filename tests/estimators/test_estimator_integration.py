@@ -85,9 +85,14 @@ def test_sparse_input_gives_the_dense_fit(model):
     )
 
 
-def test_huge_sparse_input_is_refused(model):
-    with pytest.raises(ValueError, match="too large"):
-        model.fit(sparse.eye_array(61, 2**24, format="csr"), y)
+@pytest.mark.filterwarnings("ignore::jaxlin.GridEdgeWarning")
+def test_large_sparse_input_stays_sparse(model, monkeypatch):
+    holes = X * (abs(X) > 0.5)
+    if hasattr(model, "cv"):
+        model.set_params(cv=3)
+    expected = clone(model).fit(holes, y).coef_
+    monkeypatch.setattr("jaxlin._core.sparse.DENSE_SIDE", 0)
+    assert_allclose(model.fit(sparse.csr_array(holes), y).coef_, expected, atol=1e-4)
 
 
 def test_data_frames_are_matched_by_name(model):
