@@ -14,7 +14,9 @@ from jax import Array, lax
 from jaxlin._core.matrix import Matrix, combine_rows, times_rows
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import (
+    RunningSum,
     accurate_dot,
+    accurate_sum,
     along,
     inner,
     leading_bits,
@@ -28,6 +30,8 @@ from jaxlin._core.sparse import SparseMatrix
 BLOCK_ENTRIES = 2**18
 # The shift is rounded to 1/8 of a column's spread, so that small integers stay exact.
 SHIFT_BITS = 3
+# A sum of this many rows loses next to nothing to rounding.
+SHORT_SUM = 16
 
 
 @jax.tree_util.register_dataclass
@@ -76,13 +80,26 @@ class Design:
         sums = combine_rows(coefficients, self.X, differentiable=differentiable)
         return self.extend(sums - total[..., None] * along(self.shift, sums), total)
 
+    def combine_accurately(self, coefficients: Array) -> RunningSum:
+        """`combine` for one vector, with no long sum to collect rounding."""
+        size = min(block_rows(self.width), len(coefficients)) // SHORT_SUM * SHORT_SUM
+
+        def add_block(total: RunningSum, start: Array, fresh: Array) -> RunningSum:
+            terms = self.block(start, window(coefficients, start, fresh))
+            return total.add(terms.reshape(SHORT_SUM, -1, self.width).sum(axis=0))
+
+        zero = jnp.zeros((size // SHORT_SUM, self.width), coefficients.dtype)
+        parts = fold_blocks(add_block, RunningSum(zero, zero), len(coefficients), size)
+        return accurate_sum(parts.high.T, parts.low.T)
+
     def rows(self, index: Array) -> Array:
         return self.extend(take(self.X, index) - self.shift[None], 1)
 
-    def block(self, start: Array, counted: Array) -> Array:
-        """Consecutive rows from `start`, with zeros for those that are not `counted`."""
-        rows = lax.dynamic_slice_in_dim(self.X, start, len(counted))
-        return jnp.where(counted[:, None], self.extend(rows - self.shift[None], 1), 0)
+    def block(self, start: Array, scale: Array) -> Array:
+        """Consecutive rows from `start`, each times its `scale`. A scale of 0 clears any row."""
+        rows = lax.dynamic_slice_in_dim(self.X, start, len(scale)) - self.shift[None]
+        scale = scale.astype(rows.dtype)[:, None]
+        return jnp.where(scale != 0, scale * self.extend(rows, 1), 0)
 
     def to_model(self, theta: Array, level: Array | float = 0.0) -> Linear:
         """The model of the unshifted rows, for targets from which `level` had been taken."""

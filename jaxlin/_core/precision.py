@@ -77,8 +77,11 @@ def accurate_dot(a: Array, b: Array) -> RunningSum:
     """The dot product over the last axis, to about one and a half times the working precision."""
     digits = jnp.finfo(a.dtype).nmant + 1
     a_high, b_high = (leading_bits(x, power_of_two_above(abs(x)), digits // 2) for x in (a, b))
-    exact = a_high * b_high
-    bound = power_of_two_above(jnp.sum(abs(exact), axis=-1, keepdims=True))
-    high = leading_bits(exact, bound, digits - 2)
-    low = (exact - high) + (a_high * (b - b_high) + (a - a_high) * b)
-    return RunningSum(high.sum(-1), low.sum(-1))
+    return accurate_sum(a_high * b_high, a_high * (b - b_high) + (a - a_high) * b)
+
+
+def accurate_sum(terms: Array, small_terms: Array) -> RunningSum:
+    """The sum of both over the last axis, in which only what is small gets rounded."""
+    bound = power_of_two_above(jnp.sum(abs(terms), axis=-1, keepdims=True))
+    high = leading_bits(terms, bound, jnp.finfo(terms.dtype).nmant - 1)
+    return RunningSum(high.sum(-1), ((terms - high) + small_terms).sum(-1))

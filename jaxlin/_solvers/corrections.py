@@ -57,8 +57,7 @@ def fold_residuals(
 def _tall_correction(
     system: System, factor: Factor, y: Array, old: Estimate, *, at_zero: bool = False
 ) -> Estimate:
-    # The zero model's residual is the same for every alpha, so one lane's products serve all.
-    theta, alpha = old.theta[:1] if at_zero else old.theta, system.alpha[:, None]
+    theta, alpha = old.theta, system.alpha[:, None]
 
     def add_block(
         sums: tuple[Array, Array], _: Array, rows: Array, weight: Array, residual: Array
@@ -66,7 +65,12 @@ def _tall_correction(
         weighted = weight[None, None] * residual
         return sums[0] + matmul(weighted, rows), sums[1] + jnp.sum(weighted * residual, axis=-1)
 
-    pull, loss = fold_residuals(add_block, (0 * theta, 0 * theta[..., 0]), system, y, theta)
+    if at_zero:
+        # One plain product serves all alphas. Refinement removes its extra rounding.
+        weighted = system.weight[None] * y
+        pull, loss = system.design.combine(weighted)[None], jnp.sum(weighted * y, axis=-1)[None]
+    else:
+        pull, loss = fold_residuals(add_block, (0 * theta, 0 * theta[..., 0]), system, y, theta)
     w = theta * system.design.penalised[None, None]
     downhill = pull - alpha[..., None] * w
     step = factor.solve(system.alpha, downhill)

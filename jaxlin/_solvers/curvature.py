@@ -20,7 +20,7 @@ from jaxlin._solvers.lagrangian import Problem
 
 # Past this many rows a feature, a sample of them describes the hinge's curvature well enough.
 SAMPLE_PER_FEATURE = 8
-SAMPLE_AT_LEAST = 4096
+SAMPLE_AT_LEAST = 2048
 # A sample can miss a rare feature, so each gets the curvature of this share of its largest value.
 RARE_FEATURE_PRIOR = 0.1
 # Updates leave rounding behind; rebuild once they have moved this many times the rows held.

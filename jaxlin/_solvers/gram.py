@@ -22,16 +22,15 @@ def _panels(size: int) -> list[slice]:
     return [slice(*pair) for pair in itertools.pairwise(edges)]
 
 
-def _upper_panels(rows: Array) -> list[Array]:
-    return [matmul(rows[:, part].T, rows[:, part.start :]) for part in _panels(rows.shape[1])]
+def _upper_tiles(rows: Array) -> list[Array]:
+    panels = [rows[:, part] for part in _panels(rows.shape[1])]
+    return [matmul(a.T, b) for a, b in itertools.combinations_with_replacement(panels, 2)]
 
 
-def _mirror(panels: list[Array]) -> Array:
-    if len(panels) == 1:
-        return panels[0]
-    size = panels[0].shape[1]
-    upper = jnp.concatenate([jnp.pad(part, ((0, 0), (size - part.shape[1], 0))) for part in panels])
-    return jnp.where(jnp.tri(size, dtype=bool), upper.T, upper)
+def _mirror(tiles: list[Array], size: int) -> Array:
+    places = range(len(_panels(size)))
+    upper = dict(zip(itertools.combinations_with_replacement(places, 2), tiles, strict=True))
+    return jnp.block([[upper[i, j] if i <= j else upper[j, i].T for j in places] for i in places])
 
 
 def column_gram(design: Design, weight: Array, *, few_rows: bool = False) -> Gram:
@@ -39,23 +38,24 @@ def column_gram(design: Design, weight: Array, *, few_rows: bool = False) -> Gra
     root = jnp.sqrt(weight)
 
     def through(transform: Array | None) -> Array:
-        def add(total: list[Array], rows: Array, scale: Array) -> list[Array]:
-            rows = rows * scale[:, None]
-            panels = _upper_panels(rows if transform is None else inner(rows, transform))
-            return [old + new for old, new in zip(total, panels, strict=True)]
+        def add(total: list[Array], rows: Array) -> list[Array]:
+            tiles = _upper_tiles(rows if transform is None else inner(rows, transform))
+            return [old + new for old, new in zip(total, tiles, strict=True)]
 
         def add_block(total: list[Array], start: Array, fresh: Array) -> list[Array]:
-            scale = window(root, start, fresh)
-            return add(total, design.block(start, scale > 0), scale)
+            return add(total, design.block(start, window(root, start, fresh)))
 
         def add_rows(total: list[Array], index: Array, real: Array) -> list[Array]:
-            return add(total, design.rows(index), jnp.where(real, take(root, index), 0))
+            return add(total, design.rows(index) * jnp.where(real, take(root, index), 0)[:, None])
 
-        zeros = _upper_panels(jnp.zeros((0, design.width), weight.dtype))
+        zeros = _upper_tiles(jnp.zeros((0, design.width), weight.dtype))
         if few_rows:
-            return _mirror(fold_chosen(add_rows, zeros, weight > 0, gram_block(design.width)))
-        size = max(block_rows(design.width), LEAST_BLOCK)
-        return _mirror(fold_blocks(add_block, zeros, len(weight), size))
+            tiles = fold_chosen(add_rows, zeros, weight > 0, gram_block(design.width))
+        else:
+            tiles = fold_blocks(
+                add_block, zeros, len(weight), max(block_rows(design.width), LEAST_BLOCK)
+            )
+        return _mirror(tiles, design.width)
 
     noise = design.extend(weight.sum() * (epsilon(weight.dtype) * design.shift) ** 2, 0)
     return Gram(through(None), through, design.penalised, noise)

@@ -57,10 +57,10 @@ def solve(system: System, factor: AnyFactor, y: Array, max_steps: Array) -> Solu
 
     def refine(state: _Refinement) -> _Refinement:
         new = correct(system, factor, targets, state.estimate)
-        rate = divide(new.gain, state.estimate.gain, 1)
+        rate = jnp.minimum(divide(new.gain, state.estimate.gain, 1), 1)
         settled = new.gain * rate <= (REFINED * eps) ** 2 * spread
         settled &= new.gain <= NEGLIGIBLE * eps * jnp.maximum(new.objective, floor)
-        settled |= ~(rate < 0.25)
+        settled |= ~(rate < 0.25) & (state.steps > 1)
 
         steps = state.steps + state.active
         active = state.active & ~settled & (steps < max_steps)

@@ -12,9 +12,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._core.design import block_rows, window
 from jaxlin._core.precision import RunningSum, epsilon, inner, matmul
-from jaxlin._core.rows import fold_blocks, fold_chosen, is_small, only_if, take
+from jaxlin._core.rows import fold_chosen, is_small, only_if, take
 from jaxlin._solvers import curvature, lagrangian
 from jaxlin._solvers.lagrangian import Iterate, Problem
 
@@ -25,8 +24,8 @@ SETTLED = 1.0
 GROWTH = 2.0
 # The rows and the gradient may each use this share of the tolerance.
 GAP_SHARE = 0.3
-# `w` must move by less than this times the root of the tolerance: 0.4% at 1e-4.
-DRIFT = 0.4
+# `w` must move by less than this times the root of the tolerance: 0.3% at 1e-4.
+DRIFT = 0.3
 # A sharp solve puts rows on the margin to this many roundings.
 SHARPNESS = 16.0
 # A lane stops once its gap is met and this many further steps have not met the other tests.
@@ -73,16 +72,12 @@ def _synchronise(problem: Problem, state: State) -> State:
     def add_rows(total: RunningSum, index: Array, real: Array) -> RunningSum:
         return total.add(matmul(jnp.where(real, take(change, index), 0), design.rows(index)))
 
-    def add_block(total: RunningSum, start: Array, fresh: Array) -> RunningSum:
-        part = window(change, start, fresh)
-        rows = lax.dynamic_slice_in_dim(design.X, start, len(fresh)) - design.shift[None]
-        return total.add(design.extend(jnp.sum(part[:, None] * rows, axis=0), part.sum()))
-
     def add_all(total: RunningSum) -> RunningSum:
-        return fold_blocks(add_block, total, len(change), block_rows(design.width))
+        return total.add(*design.combine_accurately(change))
 
     if is_small(len(change)):
-        return state._replace(share=share, dual_sum=add_all(state.dual_sum))
+        rows = design.block(jnp.int32(0), problem.weight > 0)
+        return state._replace(share=share, dual_sum=state.dual_sum.add(matmul(change, rows)))
     most = changed.sum(dtype=jnp.int32) > len(change) // GATHER_COST
     dual_sum = fold_chosen(add_rows, only_if(most, add_all, state.dual_sum), changed & ~most)
     return state._replace(share=share, dual_sum=dual_sum)

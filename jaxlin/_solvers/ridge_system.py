@@ -21,6 +21,8 @@ from jaxlin._solvers.systems import AnyFactor
 
 Result = TypeVar("Result")
 
+SHIFT_SAMPLE = 1023
+
 
 @dataclass(frozen=True)
 class System:
@@ -71,13 +73,25 @@ class System:
 
 
 def make_system(X: Matrix, weight: Array, alpha: Array, *, intercept: bool) -> System:
-    design = describe(X, weight, intercept=intercept)
     if is_matrix_free(X):
+        design = describe(X, weight, intercept=intercept)
         return System(
             design, weight, alpha, centred_rows(design, weight) if is_wide(X) else None, None
         )
-    if not is_wide(X):
-        return System(design, weight, alpha, None, column_gram(design, weight))
-    # The rows get centred exactly, so any one of them is as good a shift, and costs no pass.
-    rows = centred_rows(replace(design, shift=origin(X, weight, intercept=intercept)), weight)
-    return System(rows.design, weight, alpha, rows, rows.gram())
+    if is_wide(X):
+        # The rows get centred exactly, so any one of them is as good a shift, and costs no pass.
+        design = describe(X, weight, intercept=intercept)
+        rows = centred_rows(replace(design, shift=origin(X, weight, intercept=intercept)), weight)
+        return System(rows.design, weight, alpha, rows, rows.gram())
+    # A shift only has to be near the mean, and the Gram matrix has the variances.
+    sample = jnp.append(jnp.arange(0, len(X), -(-len(X) // SHIFT_SAMPLE)), jnp.argmax(weight))
+    design = replace(describe(X[sample], weight[sample], intercept=intercept), X=X)
+    gram = column_gram(design, weight)
+    variance = jnp.diagonal(gram.matrix)[: design.features] / weight.sum()
+    return System(
+        replace(design, variance=variance, reach=jnp.full_like(variance, jnp.inf)),
+        weight,
+        alpha,
+        None,
+        gram,
+    )

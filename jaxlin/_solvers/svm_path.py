@@ -26,6 +26,8 @@ from jaxlin._solvers.svm_lanes import LONGEST_JUMP, WARM_STIFFNESS, Start, prepa
 ROUNDS = 4
 # Each round allows this many times more for the rounding of the scores.
 DOUBT_GROWTH = 2.5
+# The running sum of duals errs by at most about this many roundings of each term, at random.
+SUM_ROUNDINGS = 16.0
 # Duals whose signed sum is more than this many roundings of their total are repaired.
 IMBALANCE = 16.0
 # A restart is soft enough that the rounding of the scores moves no dual by much.
@@ -95,7 +97,7 @@ def solve_path(
                 partial(jnp.where, alone),
                 (
                     own,
-                    own.share,
+                    jnp.where(number > 0, own.share, 0),
                     RunningSum(space.lower(lane.answers.dual_sum) / cost, 0 * own.theta),
                 ),
                 (_follow(problem, state.point, last_cost), state.share, state.dual_sum),
@@ -121,10 +123,15 @@ def solve_path(
         model = design.to_model(old + space.lift(theta - space.lower(old)))
         proof = certify(design, y, setup.weight, costs, model, dual, squared)
         steps += lanes.steps
-        size = jnp.sum(model.w**2, axis=1)
+        # Rounding in the solver's running sum of duals shifts `w`, and the gap may not show it.
         drift = jnp.sum((model.w - proof.dual_sum[:, : design.features]) ** 2, axis=1)
-        astray = (drift > newton.DRIFT**2 * jnp.maximum(tol, eps) * size) & (number == 0)
-        astray |= abs(design.bias(proof.dual_sum)) > IMBALANCE * eps * dual.sum(axis=1)
+        drift = jnp.minimum(
+            drift, (SUM_ROUNDINGS * eps * costs) ** 2 * setup.weight.sum() * design.variance.sum()
+        )
+        leeway = newton.DRIFT**2 * jnp.maximum(tol, eps) * jnp.sum(model.w**2, axis=1)
+        astray = (drift > leeway) & (number == 0)
+        if sharp:
+            astray |= abs(design.bias(proof.dual_sum)) > IMBALANCE * eps * dual.sum(axis=1)
         answers = _Answers(model, dual, proof.shortfall, proof.dual_sum, proof.objective, proof.gap)
         # A repair that makes things worse is dropped.
         accepted = lanes.pending & (~(proof.gap > jnp.maximum(lanes.answers.gap, tol)))
@@ -145,7 +152,6 @@ def solve_path(
         model, dual = jax.tree.map(lambda leaf: leaf[order], start.at(setup, squared))
         theta = space.lift(space.lower(design.from_model(model)))
         model, shortfall = design.to_model(theta), 1 - y[None] * design.scores(theta)
-        dual_sum = design.combine(dual * y[None])
         stiffness = jnp.where(dual.any(axis=1), WARM_STIFFNESS * stiffness, stiffness)
     steps = jnp.zeros(len(C), jnp.int32)
     answers = _Answers(model, dual, shortfall, dual_sum, zero, zero + 1)
