@@ -1,7 +1,8 @@
 """Train an Equinox feature network through an SVM or ridge head, on few-shot digit tasks.
 
 Each task asks which of two classes a digit shows, given a few examples of each. The network
-trains on some classes and is tested on others, which it has never seen.
+trains on some classes and is tested on others, which it has never seen. What carries over is
+learning to ignore where on the canvas a digit lies.
 """
 
 import equinox as eqx
@@ -12,6 +13,7 @@ import optax
 from experiment import read_config, save
 from jax import Array
 from matplotlib.figure import Figure
+from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.datasets import load_digits
 
 from jaxlin import ridge, svm
@@ -19,6 +21,8 @@ from jaxlin import ridge, svm
 HEADS = {"svm": svm.fit, "ridge": ridge.fit}
 # Quarter turns of a digit count as new classes, which keeps the network from memorising five.
 TURNS = 4
+# Each 8 by 8 digit lies at a random place on a canvas of this side.
+SIDE = 10
 
 
 class Features(eqx.Module):
@@ -28,24 +32,29 @@ class Features(eqx.Module):
     def __init__(self, channels: int, size: int, key: Array) -> None:
         first, second = jax.random.split(key)
         self.convolution = eqx.nn.Conv2d(1, channels, 3, key=first)
-        self.mixing = eqx.nn.Linear(channels * 6 * 6, size, key=second)
+        self.mixing = eqx.nn.Linear(channels * 4 * 4, size, key=second)
 
     def __call__(self, image: Array) -> Array:
-        features = self.mixing(jax.nn.relu(self.convolution(image[None])).ravel())
+        maps = eqx.nn.AvgPool2d(2, 2)(jax.nn.relu(self.convolution(image[None])))
+        features = self.mixing(maps.ravel())
         return features / jnp.linalg.norm(features)
 
 
 def draw_tasks(
     rng: np.random.Generator, classes: list[np.ndarray], count: int, each: int
 ) -> np.ndarray:
-    """Images of shape `(count, each, 2, 8, 8)`: `each` examples of two classes, for every task."""
+    """`(count, each, 2, SIDE, SIDE)`: for every task, `each` examples of two classes."""
     pairs = (rng.choice(len(classes), 2, replace=False) for _ in range(count))
-    return np.array(
-        [
-            np.stack([rng.choice(classes[c], each, replace=False) for c in pair], axis=1)
-            for pair in pairs
-        ]
+    images = np.array(
+        [[rng.choice(classes[c], each, replace=False) for c in pair] for pair in pairs]
     )
+    spare = SIDE - 8
+    padded = np.pad(images.reshape(-1, 8, 8), ((0, 0), (spare, spare), (spare, spare)))
+    top, left = rng.integers(spare + 1, size=(2, len(padded)))
+    placed = sliding_window_view(padded, (SIDE, SIDE), axis=(1, 2))[
+        np.arange(len(padded)), top, left
+    ]
+    return placed.reshape(count, 2, each, SIDE, SIDE).swapaxes(1, 2)
 
 
 def main(
@@ -75,7 +84,7 @@ def main(
     y = jnp.tile(jnp.array([1.0, -1.0]), shots + queries)
 
     def margins(network: Features, task: Array) -> Array:
-        X = jax.vmap(network)(task.reshape(-1, 8, 8))
+        X = jax.vmap(network)(task.reshape(-1, SIDE, SIDE))
         model = HEADS[head](X[: 2 * shots], y[: 2 * shots], strength).model
         return y[2 * shots :] * model(X[2 * shots :])
 

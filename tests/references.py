@@ -73,8 +73,8 @@ def svm_qp(X, y, C, weight=None, squared=False, intercept=True):
     w = x[:d] / scale
     b = x[d] * intercept - w @ mean
     # The squared hinge is ridge on the rows inside the margin, which sharpens Clarabel's answer.
-    for _ in range(5 * squared):
-        inside = cost * (signs * (rows @ w + b) < 1 + 1e-12)
+    for room in (1e-2, *[1e-12] * 7) * squared:
+        inside = cost * (signs * (rows @ w + b) < 1 + room)
         w, b = ridge_solution(rows, signs, 0.5, inside, intercept)
     return w, b, svm_objective(w, b, X, y, C, weight, squared)
 

@@ -56,14 +56,23 @@ class Start(NamedTuple):
         return Linear(jnp.nan_to_num(self.model.w), jnp.nan_to_num(self.model.b)), dual
 
 
-def balanced(y: Array, dual: Array) -> Array:
-    """Shrink the heavier class's duals until `Σ alpha y = 0`, as a free bias demands."""
+def balanced(y: Array, dual: Array, limit: Array | float) -> Array:
+    """Make `Σ alpha y = 0`, as a free bias demands.
+
+    Duals between their bounds take up the difference if they can, so that the others stay exactly
+    at theirs. Failing that, the heavier class shrinks.
+    """
+    signs, room = y[None], jnp.minimum(dual, limit - dual)
     positive, negative = (
-        jnp.where(side[None], dual, 0).sum(axis=1, keepdims=True) for side in (y > 0, y < 0)
+        jnp.where(side, dual, 0).sum(axis=1, keepdims=True) for side in (signs > 0, signs < 0)
     )
-    return dual * divide(
-        jnp.minimum(positive, negative), jnp.where(y[None] > 0, positive, negative)
+    share = divide(
+        jnp.sum(signs * dual, axis=1, keepdims=True), room.sum(axis=1, keepdims=True), jnp.inf
     )
+    shrunk = dual * divide(
+        jnp.minimum(positive, negative), jnp.where(signs > 0, positive, negative)
+    )
+    return jnp.where(abs(share) < 1, dual - signs * share * room, shrunk)
 
 
 def report(

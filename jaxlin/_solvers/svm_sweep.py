@@ -96,8 +96,9 @@ def sweep(
         group = min(max(GROUP_ENTRIES // sum(X.shape), LEAST_GROUP), len(C))
         lanes, diverged = lax.map(run, inputs, batch_size=group)
     model = design.to_model(lanes.end.theta)
-    dual = setup.costs[:, None] * setup.weight[None] * lanes.end.share
-    dual = balanced(y, dual) if intercept else dual
+    costs = setup.costs[:, None] * setup.weight[None]
+    dual = costs * lanes.end.share
+    dual = balanced(y, dual, jnp.inf if squared else costs) if intercept else dual
     proof = certify(design, y, setup.weight, setup.costs, model, dual, squared)
     return report(
         setup,

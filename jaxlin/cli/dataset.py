@@ -103,7 +103,7 @@ def prepare(table: Table, settings: Settings) -> Dataset:
     is_sparse = sparse.issparse(rows.numbers)
     if is_sparse and texts:
         raise InputError(f"{table.source} is large and sparse, so it cannot take --categorical.")
-    blank = [] if is_sparse else np.flatnonzero(np.isnan(rows.numbers).all(axis=0))
+    blank: Any = [] if is_sparse else np.flatnonzero(np.isnan(rows.numbers).all(axis=0))
     if len(blank):
         names = listing([numbers[place] for place in blank])
         raise InputError(f"{table.source}: column {names} is all empty; --drop it.")

@@ -48,7 +48,7 @@ def test_every_input_against_finite_differences(name, shape, dtype):
         return np.array([np.r_[reference(X, y, strength, weight)] for strength in grid])
 
     # One-sided, since a weight of zero cannot go lower.
-    step = 1e-5 if name == "hinge" else 2e-6
+    step = 1e-5 if name == "hinge" else 2e-7
     expected = (4 * exact(step) - 3 * exact(0) - exact(2 * step)) / (2 * step)
     cotangent = rng.normal(size=expected.shape)
 

@@ -120,7 +120,7 @@ def test_training_and_cross_validation(family, matrix_free):
     X, y, _ = problem(TALL)
     given, exact = sparse.csr_array(X), family.fit(X, y, [1.0, 9.0]).objective
     np.testing.assert_allclose(family.train(given, y, [1.0, 9.0]).objective, exact, rtol=1e-3)
-    noisy = family.train(given, y, [1.0, 9.0], batch_size=30, optimizer=optax.sgd(0.01), tol=0.05)
+    noisy = family.train(given, y, [1.0, 9.0], batch_size=30, optimizer=optax.sgd(0.02), tol=0.05)
     np.testing.assert_allclose(noisy.objective, exact, rtol=0.05)
     scores = [family.cross_validate(form, y, [1.0, 9.0], folds=3).scores for form in (given, X)]
     np.testing.assert_allclose(*scores, atol=0.012)
