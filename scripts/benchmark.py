@@ -34,7 +34,7 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
     parser.add_argument("--cases", default="", help="run the cases that match this pattern")
     parser.add_argument("--skip", default="^$", help="leave out the contestants that match this")
-    parser.add_argument("--timeout", type=float, default=900, help="seconds for one contestant")
+    parser.add_argument("--timeout", type=float, default=400, help="seconds for one contestant")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"no suite is called {', '.join(unknown)}")

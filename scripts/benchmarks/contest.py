@@ -18,6 +18,8 @@ REPEAT_SECONDS = 1.5
 REPEATS = range(3, 50)
 # A contestant that takes this long is timed once, compilation included.
 ONCE_SECONDS = 15.0
+# Adam has no stopping rule, so its time is whatever number of steps it is given.
+NOT_PEERS = "jaxlin|vmapped Adam"
 
 Contestant = Callable[..., Callable[[], Any]]
 """From a case's data to the call that is timed. Whatever it does first is not."""
@@ -27,7 +29,7 @@ class Case(NamedTuple):
     title: str
     load: Callable[[], tuple[Any, ...]]
     contestants: dict[str, Contestant]
-    """Names that start with "jaxlin" are compared with the fastest of the others."""
+    """Names that start with "jaxlin" are compared with the fastest peer."""
     judge: Callable[..., str] = lambda *_: ""
     """From a result and the data to a note on its accuracy."""
 
@@ -84,7 +86,7 @@ def run_case(case: Case, skip: str, timeout: float) -> None:
             print(f"{case.title}: {name} did not run: {error!r}")
         finally:
             pool.shutdown(kill_workers=True)
-    peers = [timing.warm for name, timing in timings.items() if not name.startswith("jaxlin")]
+    peers = [timing.warm for name, timing in timings.items() if not re.match(NOT_PEERS, name)]
     print(f"\n{case.title:<34}{'warm s':>9}{'first s':>9}{'peak MB':>10}{'speed-up':>10}  accuracy")
     for name, (warm, first, memory, note) in timings.items():
         ratio = f"{min(peers) / warm:.1f}x" if peers and name.startswith("jaxlin") else ""
