@@ -44,7 +44,7 @@ def main(
     print("  row  digit  estimated  refitted")
     for row in top:
         print(f"{row:5}{digits[int(y[row])]:7}{estimated[row]:+11.4f}{refitted[row]:+10.4f}")
-    matter = estimated != 0
+    matter = abs(estimated) > 1e-3 * abs(estimated).max()
     agreement = spearmanr(estimated[matter], refitted[matter])[0]
     print(f"Rank correlation over the {matter.sum()} rows that matter: {agreement:.3f}.")
 

@@ -101,7 +101,10 @@ def train(
     def step(loop: _Loop) -> _Loop:
         point, progress = loop.point, loop.progress
         share = problem.clip(point.trial)
-        dual_sum = loop.dual_sum + design.combine((share - loop.share) * problem.weight * problem.y)
+        # Each smooth problem sums its duals afresh, so the early, large ones leave no rounding.
+        kept = loop.age > 0
+        change = (share - kept * loop.share) * problem.weight * problem.y
+        dual_sum = kept * loop.dual_sum + design.combine(change)
         slope = lagrangian.gradient(problem, point.theta, dual_sum)
         gap = (
             progress.mismatch + lagrangian.stationarity(problem, point.theta, slope)
@@ -137,7 +140,7 @@ def train(
             loop.steps + ~done,
             jnp.where(met, jnp.minimum(loop.deadline, 4 * loop.steps + 50), loop.deadline),
             done,
-            jnp.where(jnp.arange(goal.history) >= loop.steps, progress.objective, loop.history),
+            jnp.where(jnp.arange(len(loop.history)) >= loop.steps, progress.objective, loop.history),
             jnp.where(better, point.theta, loop.best),
             jnp.where(better, progress.objective, loop.least),
         )
@@ -157,7 +160,8 @@ def train(
         zero,
         jnp.int32(goal.max_steps),
         ~wanted,
-        jnp.zeros(goal.history, theta.dtype),
+        # JAX 0.10's `lax.map` cannot batch an empty array.
+        jnp.zeros(max(goal.history, 1), theta.dtype),
         theta,
         infinity,
     )

@@ -83,7 +83,7 @@ def test_any_optimizer_gets_a_true_and_tight_gap(options, within):
 
 
 def test_without_preconditioning_it_is_a_plain_optax_loop():
-    model, optimizer = Linear(jnp.zeros(2), jnp.zeros(())), optax.adam(0.05)
+    model, optimizer = Linear(jnp.zeros(2), jnp.zeros(())), optax.sgd(0.02, momentum=0.9)
     with pytest.warns(ConvergenceWarning, match="steps ran out"):
         fit = svm.train(XB + 1, yB, 6.0, optimizer=optimizer, steps=4, precondition=False)
     state = optimizer.init(model)
