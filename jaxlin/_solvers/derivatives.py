@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
+from jax.flatten_util import ravel_pytree
 
 from jaxlin._core.matrix import Matrix, finite_rows, map_values
 from jaxlin._core.precision import epsilon
@@ -50,8 +51,16 @@ def _optimum_jvp(
         return jax.jvp(lambda at: conditions(at, inputs), (unknowns,), (vector,))[1]
 
     upset = jax.jvp(lambda at: conditions(unknowns, at), (inputs,), (nudge,))[1]
-    response = lax.custom_linear_solve(
-        hessian, jax.tree.map(jnp.negative, upset), partial(rule.solve, constants), symmetric=True
+    # One vector, as JAX 0.10 cannot transpose a solve if only part of its input is perturbed.
+    flat, unflatten = ravel_pytree(upset)
+
+    def solve(_: Any, wanted: Array) -> Array:
+        return ravel_pytree(rule.solve(constants, hessian, unflatten(wanted)))[0]
+
+    response = unflatten(
+        lax.custom_linear_solve(
+            lambda vector: ravel_pytree(hessian(unflatten(vector)))[0], -flat, solve, symmetric=True
+        )
     )
     change = jax.jvp(lambda at: rule.objective(unknowns, at, constants), (inputs,), (nudge,))[1]
     return (unknowns, objective), (response, change)

@@ -140,7 +140,9 @@ def train(
             loop.steps + ~done,
             jnp.where(met, jnp.minimum(loop.deadline, 4 * loop.steps + 50), loop.deadline),
             done,
-            jnp.where(jnp.arange(len(loop.history)) >= loop.steps, progress.objective, loop.history),
+            jnp.where(
+                jnp.arange(len(loop.history)) >= loop.steps, progress.objective, loop.history
+            ),
             jnp.where(better, point.theta, loop.best),
             jnp.where(better, progress.objective, loop.least),
         )
