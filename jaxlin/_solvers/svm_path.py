@@ -116,9 +116,10 @@ def solve_path(
         blank = jnp.zeros(space.design.width, X.dtype)
         point = lagrangian.Iterate(blank, 0 * y, 0 * y, 0 * y, jnp.ones((), X.dtype))
         state = newton.State(point, 0 * y, RunningSum(blank, blank), curvature.empty(len(y), blank))
-        nothing: Any = state, jnp.zeros((), X.dtype)
-        inputs: Any = costs, space.lower(old), lanes
-        _, (theta, dual, stiffness, steps) = lax.scan(solve_lane, nothing, inputs)
+        # mypy cannot infer `lax.scan`'s type variables from these nested tuples.
+        scan: Any = lax.scan
+        nothing, inputs = (state, jnp.zeros((), X.dtype)), (costs, space.lower(old), lanes)
+        _, (theta, dual, stiffness, steps) = scan(solve_lane, nothing, inputs)
         # Lifting only the change keeps the row space's own rounding out of a repair.
         model = design.to_model(old + space.lift(theta - space.lower(old)))
         proof = certify(design, y, setup.weight, costs, model, dual, squared)
