@@ -4,6 +4,7 @@ from jaxlin import losses, ridge, svm
 from jaxlin._core.matrix import prepare
 from jaxlin._core.model import Linear
 from jaxlin._core.result import ConvergenceWarning, Fit, Status
+from jaxlin._shared.placement import shard_rows
 from jaxlin._shared.preconditioner import preconditioner
 from jaxlin._shared.selection import CrossValidation, GridEdgeWarning
 from jaxlin._shared.training import train
@@ -26,6 +27,7 @@ __all__ = [
     "prepare",
     "ridge",
     "save",
+    "shard_rows",
     "svm",
     "train",
 ]

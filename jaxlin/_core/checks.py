@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxlin._core.precision import epsilon
+from jaxlin._core.precision import along, epsilon
 
 Values = Array | np.ndarray
 
@@ -23,6 +23,13 @@ ALIGNMENT = 64
 
 def is_traced(value: Any) -> bool:
     return isinstance(value, jax.core.Tracer)
+
+
+def is_hidden(value: Any) -> bool:
+    """Whether the entries cannot be read here: they are traced, or held by other processes."""
+    if is_traced(value) or not isinstance(value, Array):
+        return is_traced(value)
+    return not (value.is_fully_addressable or value.is_fully_replicated)
 
 
 def numeric(name: str, value: Any) -> Values:
@@ -76,8 +83,9 @@ def require(name: str, values: Values, holds: np.ndarray, remedy: str) -> None:
 
 
 @jax.jit
-def _magnitude(values: Array) -> Array:
-    return jnp.where(jnp.isnan(values), jnp.inf, abs(values)).max()
+def _magnitude(values: Array, live: Array | None) -> Array:
+    sizes = jnp.where(jnp.isnan(values), jnp.inf, abs(values))
+    return (sizes if live is None else jnp.where(along(live.T, sizes.T), sizes.T, 0)).max()
 
 
 def require_finite(name: str, values: Values, dtype: DTypeLike, live: np.ndarray | None) -> bool:
@@ -94,8 +102,11 @@ def require_finite(name: str, values: Values, dtype: DTypeLike, live: np.ndarray
         fits = -limit <= values.min() and values.max() <= limit
     else:
         with jax.ensure_compile_time_eval():
-            fits = float(_magnitude(values)) <= limit
-    if not fits:
+            fits = float(_magnitude(values, None)) <= limit
+            # Only an error is worth bringing the array to the host.
+            if not fits and live is not None and float(_magnitude(values, live)) <= limit:
+                return False
+    if not fits and not is_hidden(values):
         holds = abs(np.asarray(values)) <= limit
         if live is not None:
             holds[~live] = True
@@ -109,7 +120,7 @@ def require_faithful_cast(
 ) -> None:
     """Refuse a column whose variation `dtype` would round away, such as Unix times in float32."""
     exact = values.dtype == dtype or values.dtype.itemsize < np.dtype(dtype).itemsize
-    if exact or is_traced(values) or values.size == 0 or values.dtype == bool:
+    if exact or is_hidden(values) or values.size == 0 or values.dtype == bool:
         return
     table = np.asarray(values).reshape(len(values), -1)
     rows = np.arange(len(table)) if live is None else np.flatnonzero(live)

@@ -41,7 +41,8 @@ def solver(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
 def side_by_side(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """Map over concrete items, with a thread for each core. One solve leaves a CPU partly idle."""
-    if jax.default_backend() != "cpu":
+    # Programs that span devices must start in the same order on all of them.
+    if jax.default_backend() != "cpu" or not jax.sharding.get_abstract_mesh().empty:
         return list(map(function, items))
     wide = jax.dtypes.canonicalize_dtype(float) == jnp.float64
 

@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxlin._core import checks
-from jaxlin._core.checks import Values, is_traced
+from jaxlin._core.checks import Values, is_hidden
 from jaxlin._core.matrix import Matrix, as_matrix, check_values, finite_rows, map_values
 from jaxlin._core.model import Linear, Tree
 from jaxlin._core.precision import along
@@ -48,7 +48,7 @@ def check_data(
     dtype = checks.float_type(X) if dtype is None else dtype
     weight = None if sample_weight is None else check_weight(sample_weight, y.shape, dtype)
     counted: np.ndarray | None
-    if is_traced(weight):
+    if is_hidden(weight):
         # Nobody knows yet which rows count, so the solver reports their bad values.
         counted = np.zeros(len(X), bool)
     else:
@@ -59,7 +59,7 @@ def check_data(
         y = check_labels(y, counted)
     else:
         checks.require_finite("y", y, dtype, counted)
-        checks.require_faithful_cast("y", y, dtype, None if is_traced(weight) else live)
+        checks.require_faithful_cast("y", y, dtype, None if is_hidden(weight) else live)
     return Data(checks.cast(X, dtype), checks.cast(y, dtype), weight, finite)
 
 
@@ -70,7 +70,7 @@ def check_weight(sample_weight: Any, y_shape: tuple[int, ...], dtype: DTypeLike)
             f"sample_weight has shape {weight.shape}; pass one weight a row, {y_shape[:1]}, "
             f"or the shape of y, {y_shape}."
         )
-    if not is_traced(weight):
+    if not is_hidden(weight):
         values = checks.cast(np.asarray(weight), dtype)
         holds = np.asarray(np.isfinite(values) & (values >= 0))
         checks.require("sample_weight", weight, holds, "weights must be finite and not negative.")
@@ -84,7 +84,7 @@ def check_labels(y: Values, counted: np.ndarray | None = None) -> Values:
     """Labels as ±1. Those of rows that are not `counted` may be anything."""
     if y.dtype == bool:
         return 2 * y.astype(np.int8) - 1
-    if not is_traced(y):
+    if not is_hidden(y):
         holds = np.asarray(abs(np.asarray(y)) == 1)
         if counted is not None:
             holds[~counted] = True
@@ -100,7 +100,7 @@ def check_strength(name: str, value: Any, dtype: DTypeLike, *, zero_allowed: boo
     strength = checks.numeric(name, value)
     if strength.ndim > 1 or strength.size == 0:
         raise ValueError(f"{name} has shape {strength.shape}; pass a number or a 1-D grid.")
-    if not is_traced(strength):
+    if not is_hidden(strength):
         values = checks.cast(np.asarray(strength), dtype)
         holds = np.asarray(in_range(values, zero_allowed=zero_allowed))
         sign = "zero or more" if zero_allowed else "positive"

@@ -4,15 +4,17 @@ The shift is applied to products and to small blocks of rows, so `X` is never co
 `theta` holds `w`, then the bias of the shifted model if there is one.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._core.device import block_size
 from jaxlin._core.matrix import Matrix, combine_rows, times_rows
-from jaxlin._core.model import Linear
+from jaxlin._core.model import Linear, Tree
 from jaxlin._core.precision import (
     RunningSum,
     accurate_dot,
@@ -24,6 +26,7 @@ from jaxlin._core.precision import (
     power_of_two_above,
 )
 from jaxlin._core.rows import fold_blocks, take
+from jaxlin._core.sharded import Largest, fold_shards, pick_rows
 from jaxlin._core.sparse import SparseMatrix
 
 # Entries in a block of consecutive rows: 1 MB in float32, which a core's cache holds.
@@ -80,6 +83,17 @@ class Design:
         sums = combine_rows(coefficients, self.X, differentiable=differentiable)
         return self.extend(sums - total[..., None] * along(self.shift, sums), total)
 
+    def fold(self, work: Callable[..., Tree], totals: Tree, *by_row: Array) -> Tree:
+        """Call `work(totals, design, *by_row)` with each device's rows, and add up the results.
+
+        The three methods below read single rows, so they are for `work`'s design alone.
+        """
+
+        def on_device(totals: Tree, X: Array, *local: Array) -> Tree:
+            return work(totals, replace(self, X=X), *local)
+
+        return fold_shards(on_device, totals, self.X, *by_row)
+
     def combine_accurately(self, coefficients: Array) -> RunningSum:
         """`combine` for one vector, with no long sum to collect rounding."""
         size = min(block_rows(self.width), len(coefficients)) // SHORT_SUM * SHORT_SUM
@@ -92,8 +106,9 @@ class Design:
         parts = fold_blocks(add_block, RunningSum(zero, zero), len(coefficients), size)
         return accurate_sum(parts.high.T, parts.low.T)
 
-    def rows(self, index: Array) -> Array:
-        return self.extend(take(self.X, index) - self.shift[None], 1)
+    def rows(self, index: Array, real: Array) -> Array:
+        """The rows at `index`, with zeros for those that are not `real`."""
+        return jnp.where(real[:, None], self.extend(take(self.X, index) - self.shift[None], 1), 0)
 
     def block(self, start: Array, scale: Array) -> Array:
         """Consecutive rows from `start`, each times its `scale`. A scale of 0 clears any row."""
@@ -115,7 +130,7 @@ class Design:
 
 
 def block_rows(columns: int) -> int:
-    return max(BLOCK_ENTRIES // columns, 16)
+    return max(block_size(BLOCK_ENTRIES) // columns, 16)
 
 
 def window(values: Array, start: Array, fresh: Array) -> Array:
@@ -127,12 +142,14 @@ def window(values: Array, start: Array, fresh: Array) -> Array:
 class _Summary(NamedTuple):
     first: Array
     second: Array
-    reach: Array
+    reach: Largest
 
 
-def origin(X: Array, weight: Array, *, intercept: bool) -> Array:
+def origin(X: Matrix, weight: Array, *, intercept: bool) -> Array:
     """A weighted row. Measured from it, a constant column is exactly 0 and no offset is large."""
-    return X[jnp.argmax(weight)] if intercept else jnp.zeros_like(X[0])
+    if not intercept:
+        return jnp.zeros(X.shape[1], X.dtype)
+    return pick_rows(X, jnp.argmax(weight)[None])[0]
 
 
 def describe(X: Matrix, weight: Array, *, intercept: bool) -> Design:
@@ -147,23 +164,26 @@ def describe(X: Matrix, weight: Array, *, intercept: bool) -> Design:
         return Design(X, mean, jnp.full_like(mean, jnp.inf), variance, intercept)
     start_row = origin(values, weight, intercept=intercept)
 
-    def add_block(summary: _Summary, start: Array, fresh: Array) -> _Summary:
-        part = window(share, start, fresh)
-        rows = lax.dynamic_slice_in_dim(values, start, len(fresh))
-        rows = jnp.where(part[:, None] > 0, rows - start_row[None], 0)
-        return _Summary(
-            summary.first + matmul(part, rows),
-            summary.second + matmul(part, rows * rows),
-            jnp.maximum(summary.reach, abs(rows).max(axis=0)),
-        )
+    def add_rows(summary: _Summary, values: Array, share: Array) -> _Summary:
+        def add_block(summary: _Summary, start: Array, fresh: Array) -> _Summary:
+            part = window(share, start, fresh)
+            rows = lax.dynamic_slice_in_dim(values, start, len(fresh))
+            rows = jnp.where(part[:, None] > 0, rows - start_row[None], 0)
+            return _Summary(
+                summary.first + matmul(part, rows),
+                summary.second + matmul(part, rows * rows),
+                Largest(jnp.maximum(summary.reach.value, abs(rows).max(axis=0))),
+            )
+
+        return fold_blocks(add_block, summary, len(values), block_rows(X.shape[1]))
 
     zero = jnp.zeros_like(start_row)
-    summary = fold_blocks(add_block, _Summary(zero, zero, zero), len(X), block_rows(X.shape[1]))
+    summary = fold_shards(add_rows, _Summary(zero, zero, Largest(zero)), values, share)
     if not intercept:
-        return Design(X, zero, summary.reach, summary.second, intercept)
+        return Design(X, zero, summary.reach.value, summary.second, intercept)
     variance = jnp.maximum(summary.second - summary.first**2, 0)
     unit = power_of_two_above(jnp.sqrt(variance))
     shift = jnp.where(
         variance > 0, leading_bits(start_row + summary.first, unit, SHIFT_BITS), start_row
     )
-    return Design(X, shift, summary.reach + abs(shift - start_row), variance, intercept)
+    return Design(X, shift, summary.reach.value + abs(shift - start_row), variance, intercept)

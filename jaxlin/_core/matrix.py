@@ -12,10 +12,11 @@ from jax.typing import DTypeLike
 
 from jaxlin._core import checks, sparse
 from jaxlin._core.precision import inner, matmul
+from jaxlin._core.sharded import ShardedMatrix, entries
 from jaxlin._core.sparse import SparseMatrix
 
 Matrix = Any
-"""An array, or a `SparseMatrix`."""
+"""An array, a `SparseMatrix` or a `ShardedMatrix`."""
 
 
 def prepare(X: Any) -> Array | SparseMatrix:
@@ -30,7 +31,7 @@ def prepare(X: Any) -> Array | SparseMatrix:
 
 
 def as_matrix(X: Any) -> Matrix:
-    if isinstance(X, SparseMatrix):
+    if isinstance(X, SparseMatrix | ShardedMatrix):
         return X
     if not sparse.is_sparse(X):
         return checks.numeric("X", X)
@@ -53,6 +54,7 @@ def as_matrix(X: Any) -> Matrix:
 def check_values(X: Matrix, dtype: DTypeLike, live: np.ndarray | None) -> bool:
     """Refuse bad values in the `live` rows. Returns whether all rows are known to be finite."""
     if not isinstance(X, SparseMatrix):
+        X = entries(X)
         finite = checks.require_finite("X", X, dtype, live)
         if X.ndim == 2:
             checks.require_faithful_cast(
@@ -76,13 +78,13 @@ def require_dense(X: Matrix, feature: str, remedy: str = "") -> None:
 
 def map_values(function: Callable[[Array], Array], X: Matrix) -> Matrix:
     """Apply to every entry a function that keeps 0."""
-    return X.map(function) if isinstance(X, SparseMatrix) else function(X)
+    return X.map(function) if isinstance(X, SparseMatrix | ShardedMatrix) else function(X)
 
 
 def finite_rows(X: Matrix) -> Array:
     X = jax.lax.stop_gradient(X)
     if not isinstance(X, SparseMatrix):
-        return jnp.isfinite(jnp.sum(X * 0, axis=1))
+        return jnp.isfinite(jnp.sum(entries(X) * 0, axis=1))
     return jnp.isfinite(times_rows(jnp.zeros(X.shape[1], X.dtype), X))
 
 
@@ -90,6 +92,7 @@ def times_rows(w: Array, X: Matrix, *, differentiable: bool = False) -> Array:
     """`w @ X.T`. The quicker forms that solvers use have no reverse-mode derivative."""
     if isinstance(X, SparseMatrix):
         return (X.by_row.times if differentiable else X.by_row.times_by_lane)(w, X.shape[0])
+    X = entries(X)
     return inner(w, X) if differentiable or w.ndim > 1 else _vector_times_rows(w, X)
 
 
@@ -98,7 +101,7 @@ def combine_rows(coefficients: Array, X: Matrix, *, differentiable: bool = False
     if isinstance(X, SparseMatrix):
         product = X.by_column.times if differentiable else X.by_column.times_by_lane
         return product(coefficients, X.shape[1])
-    return matmul(coefficients, X)
+    return matmul(coefficients, entries(X))
 
 
 @custom_vmap

@@ -13,6 +13,7 @@ from jaxtyping import Float
 from jaxlin._core import checks
 from jaxlin._core.matrix import Matrix, as_matrix, times_rows
 from jaxlin._core.precision import along, inner
+from jaxlin._core.sharded import entries
 from jaxlin._core.sparse import SparseMatrix
 
 Tree = TypeVar("Tree")
@@ -42,7 +43,7 @@ class Linear:
 
     def __call__(self, X: Float[ArrayLike, "*n d"]) -> Float[Array, "*n_and_lanes"]:
         """Scores: `(n, *lanes)` for a matrix, and `(*lanes,)` for a single row."""
-        model, rows = self.checked(), as_matrix(X)
+        model, rows = self.checked(), entries(as_matrix(X))
         dtype = model.common_type(rows)
         if rows.ndim == 2 and not isinstance(rows, SparseMatrix):
             checks.require_faithful_cast("X", rows, dtype)

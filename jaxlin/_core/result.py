@@ -1,6 +1,9 @@
 """What a solver returns, and how it says that it failed."""
 
 import enum
+import inspect
+import itertools
+import traceback
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +14,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxlin._core.checks import is_traced
+from jaxlin._core.checks import is_hidden, is_traced
 from jaxlin._core.model import pick_lanes
 
 
@@ -128,7 +131,7 @@ def void_unless(valid: Array, fit: Fit) -> Fit:
 
 def warn_on_failure(status: Array, gap: Array, caller: str) -> None:
     """Warn the caller of a public function about concrete lanes that failed."""
-    if is_traced(status):
+    if is_hidden(status):
         return
     codes = np.asarray(status)
     failed = codes > Status.NO_BOUND
@@ -137,4 +140,12 @@ def warn_on_failure(status: Array, gap: Array, caller: str) -> None:
     worst = "" if is_traced(gap) else f" (worst gap {np.asarray(gap)[failed].max():.1e})"
     remedies = " ".join(Status(code).message for code in np.unique(codes[failed]))
     message = f"{caller}: {failed.sum()} of {failed.size} lanes did not converge{worst}. {remedies}"
-    warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    warn_caller(message, ConvergenceWarning)
+
+
+def warn_caller(message: str, category: type[Warning]) -> None:
+    """Warn at the line that called into jaxlin."""
+    stack = traceback.walk_stack(inspect.currentframe())
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in stack)
+    inside = itertools.takewhile(lambda name: name.startswith("jaxlin."), modules)
+    warnings.warn(message, category, stacklevel=len(list(inside)) + 1)

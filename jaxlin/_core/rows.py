@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
+from jaxlin._core.device import block_size
+
 Carry = TypeVar("Carry")
 
 # Gathered rows: enough for a product to run at full rate, few enough to stay in cache.
@@ -85,11 +87,11 @@ def fold_chosen(
 ) -> Carry:
     """Call `step(carry, index, real)` on blocks of the rows where `mask` is true.
 
-    Blocks are padded with a chosen row, for which `real` is false.
+    Blocks are padded with other rows, for which `real` is false.
     """
     if is_small(len(mask)):
-        return step(carry, jnp.where(mask, jnp.arange(len(mask)), jnp.argmax(mask)), mask)
-    chosen = Chosen.pack(mask)
+        return step(carry, jnp.arange(len(mask)), mask)
+    chosen, size = Chosen.pack(mask), min(block_size(size), len(mask))
     return lax.fori_loop(
         jnp.int32(0),
         (chosen.ends[-1] + size - 1) // size,

@@ -18,6 +18,7 @@ from jax.custom_batching import custom_vmap
 from jax.experimental.sparse import BCOO, BCSR
 
 from jaxlin._core.rows import take
+from jaxlin._core.sharded import is_split
 
 CHUNK = 8
 # A d×d or n×n matrix up to this size is quick to factorise...
@@ -147,6 +148,9 @@ def is_better_dense(shape: tuple[int, ...]) -> bool:
     return min(shape) <= DENSE_SIDE and shape[0] * shape[1] <= DENSE_ENTRIES
 
 
-def is_matrix_free(X: Array | SparseMatrix) -> bool:
+def is_matrix_free(X: Any) -> bool:
     """Whether solvers must do with products by `X` alone."""
+    if is_split(X):
+        # A matrix of the rows' products would bring all rows to every device.
+        return X.shape[1] > (DIRECT_SIDE if len(X) > X.shape[1] else DENSE_SIDE)
     return isinstance(X, SparseMatrix) or min(X.shape) > DIRECT_SIDE

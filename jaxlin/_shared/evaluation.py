@@ -11,6 +11,7 @@ from jaxlin._core.data import Data, by_target, check_data, check_strength, in_ra
 from jaxlin._core.matrix import Matrix, as_matrix, combine_rows, require_dense, times_rows
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import along, matmul
+from jaxlin._core.sharded import entries
 
 
 def check_model(model: Any) -> Linear:
@@ -68,7 +69,7 @@ class Evaluation(NamedTuple):
     def hessian(self, by_score: Array | None, penalty: Array | float) -> Array:
         """From the second derivative by each score. Lanes that share it share one product."""
         require_dense(self.X, "The Hessian", "Use `jax.jvp` of the gradient for its products.")
-        rows = jnp.pad(self.X, ((0, 0), (0, 1)), constant_values=1)
+        rows = jnp.pad(entries(self.X), ((0, 0), (0, 1)), constant_values=1)
         identity = jnp.diag(jnp.ones(rows.shape[1], rows.dtype).at[-1].set(0))
         scale = (penalty * self.poison)[..., None, None]
         result = scale * along(identity, scale)

@@ -19,6 +19,7 @@ from jaxlin._core.design import Design
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import inner
 from jaxlin._core.result import Fit, Status, first_status, void_unless, warn_on_failure
+from jaxlin._core.sharded import pick_rows
 from jaxlin._core.sparse import SparseMatrix
 from jaxlin._solvers import optax_loop
 from jaxlin._solvers.derivatives import refuse_derivative
@@ -92,7 +93,7 @@ class LinearLane(NamedTuple):
         if batch is not None and isinstance(design.X, SparseMatrix):
             weight = weight * jnp.bincount(batch, length=len(y)) * (len(y) / len(batch))
         elif batch is not None:
-            design, y = replace(design, X=design.X[batch]), y[batch]
+            design, y = replace(design, X=pick_rows(design.X, batch)), y[batch]
             weight = weight[batch] * (len(weight) / len(batch))
         scores = jnp.where(weight > 0, design.scores(theta, differentiable=True), y)
         penalty = self.penalty * jnp.sum(theta[: design.features] ** 2)

@@ -28,6 +28,7 @@ from jaxlin._core.precision import (
     power_of_two_above,
 )
 from jaxlin._core.rows import fold_blocks
+from jaxlin._core.sharded import map_shards
 from jaxlin._core.sparse import SparseMatrix
 from jaxlin._solvers.lagrangian import Problem
 
@@ -50,6 +51,9 @@ class _Sums(NamedTuple):
     signed: RunningSum
     unsigned: Array
     """`Σ alpha x`."""
+
+
+_Totals = tuple[RunningSum, Array]
 
 
 class _Errors(NamedTuple):
@@ -91,29 +95,37 @@ def _dense_products(
     dual_bound = power_of_two_above(dual.max(axis=1, keepdims=True))
     lanes = len(theta)
 
-    def add_block(sums: _Sums, start: Array, fresh: Array) -> _Sums:
-        size = len(fresh)
-        signs, live = (lax.dynamic_slice_in_dim(v, start, size)[None] for v in (y, weight > 0))
-        rows = design.extend(lax.dynamic_slice_in_dim(design.X, start, size), 1)
-        rows = jnp.where(live.T, rows, shift)
-        high = leading_bits(rows - shift, bound, bits)
-        low = rows - (shift + high)
-        scores = inner(theta_parts, high)
-        shortfall = (1 - signs * scores[:lanes]) - signs * (scores[lanes:] + inner(theta, low))
-        alpha = window(dual, start, fresh)
-        signed = signs * alpha
-        signed_high = leading_bits(signed, dual_bound, bits)
-        pulls = matmul(jnp.concatenate([signed_high, signed - signed_high, alpha]), high)
-        pulls = pulls.reshape(3, lanes, -1)
-        return _Sums(
-            lax.dynamic_update_slice_in_dim(sums.shortfall, shortfall, start, axis=1),
-            sums.signed.add(pulls[0], pulls[1] + matmul(signed, low)),
-            sums.unsigned + pulls[2],
-        )
+    def sum_rows(
+        totals: _Totals, X: Array, y: Array, weight: Array, dual: Array
+    ) -> tuple[_Totals, Array]:
+        def add_block(sums: _Sums, start: Array, fresh: Array) -> _Sums:
+            size = len(fresh)
+            signs, live = (lax.dynamic_slice_in_dim(v, start, size)[None] for v in (y, weight > 0))
+            rows = design.extend(lax.dynamic_slice_in_dim(X, start, size), 1)
+            rows = jnp.where(live.T, rows, shift)
+            high = leading_bits(rows - shift, bound, bits)
+            low = rows - (shift + high)
+            scores = inner(theta_parts, high)
+            shortfall = (1 - signs * scores[:lanes]) - signs * (scores[lanes:] + inner(theta, low))
+            alpha = window(dual, start, fresh)
+            signed = signs * alpha
+            signed_high = leading_bits(signed, dual_bound, bits)
+            pulls = matmul(jnp.concatenate([signed_high, signed - signed_high, alpha]), high)
+            pulls = pulls.reshape(3, lanes, -1)
+            return _Sums(
+                lax.dynamic_update_slice_in_dim(sums.shortfall, shortfall, start, axis=1),
+                sums.signed.add(pulls[0], pulls[1] + matmul(signed, low)),
+                sums.unsigned + pulls[2],
+            )
+
+        size = min(block_rows(design.width), 2**SUM_BITS)
+        sums = fold_blocks(add_block, _Sums(jnp.zeros_like(dual), *totals), len(y), size)
+        return (sums.signed, sums.unsigned), sums.shortfall
 
     zero = jnp.zeros_like(theta)
-    first = _Sums(jnp.zeros_like(dual), RunningSum(zero, zero), zero)
-    sums = fold_blocks(add_block, first, len(y), min(block_rows(design.width), 2**SUM_BITS))
+    nothing = RunningSum(zero, zero), zero
+    totals, shortfall = map_shards(sum_rows, nothing, design.X, y, weight, dual)
+    sums = _Sums(shortfall, *totals)
     # Only the low bits' products were rounded, and `unsigned` left those bits out.
     low = 2.0**-bits * design.extend(design.reach, 1)
     score_error = eps * (abs(design.bias(theta)) / 2 + inner(abs(theta), low))

@@ -1,12 +1,13 @@
 """One step of iterative refinement for ridge: the residual from the rows, then a solve."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._core.design import block_rows, window
+from jaxlin._core.design import Design, block_rows, window
 from jaxlin._core.precision import divide, epsilon, inner, matmul
 from jaxlin._core.rows import fold_blocks, only_if
 from jaxlin._solvers.factor import Factor
@@ -38,20 +39,20 @@ def objective_floor(y: Array, weight: Array) -> Array:
 def fold_residuals(
     step: Callable[[Any, Array, Array, Array, Array], Any],
     carry: Any,
-    system: System,
+    design: Design,
     y: Array,
+    weight: Array,
     theta: Array,
 ) -> Any:
-    """Call `step(carry, start, rows, weight, residual)` on each block of rows."""
-    size = max(block_rows(max(system.design.width, theta[..., 0].size)), LEAST_BLOCK)
+    """Call `step(carry, start, rows, weight, residual)` on each block of one device's rows."""
+    size = max(block_rows(max(design.width, theta[..., 0].size)), LEAST_BLOCK)
 
     def on_block(carry: Any, start: Array, fresh: Array) -> Any:
-        live = lax.dynamic_slice_in_dim(system.weight, start, len(fresh)) > 0
-        rows = system.design.block(start, live)
+        rows = design.block(start, lax.dynamic_slice_in_dim(weight, start, len(fresh)) > 0)
         residual = lax.dynamic_slice_in_dim(y, start, len(fresh), axis=1)[None] - inner(theta, rows)
-        return step(carry, start, rows, window(system.weight, start, fresh), residual)
+        return step(carry, start, rows, window(weight, start, fresh), residual)
 
-    return fold_blocks(on_block, carry, len(system.weight), size)
+    return fold_blocks(on_block, carry, len(weight), size)
 
 
 def _tall_correction(
@@ -70,7 +71,8 @@ def _tall_correction(
         weighted = system.weight[None] * y
         pull, loss = system.design.combine(weighted)[None], jnp.sum(weighted * y, axis=-1)[None]
     else:
-        pull, loss = fold_residuals(add_block, (0 * theta, 0 * theta[..., 0]), system, y, theta)
+        add_rows = partial(fold_residuals, add_block, theta=theta)
+        pull, loss = system.design.fold(add_rows, (0 * theta, 0 * theta[..., 0]), y, system.weight)
     w = theta * system.design.penalised[None, None]
     downhill = pull - alpha[..., None] * w
     step = factor.solve(system.alpha, downhill)

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._core import lapack
+from jaxlin._core.design import Design
 from jaxlin._core.precision import epsilon, inner, matmul
 from jaxlin._core.rows import fold_chosen, gram_block, is_small, take
 from jaxlin._solvers.lagrangian import Problem
@@ -68,15 +69,18 @@ def update(problem: Problem, old: Curvature, inside: Array) -> Curvature:
         rebuild = (changes >= count) | (turnover + changes > TURNOVER_LIMIT * count)
         turnover = jnp.where(rebuild, 0, turnover + changes)
 
-    def add_rows(gram: Array, index: Array, real: Array) -> Array:
-        rows = design.rows(index)
-        signed = jnp.where(take(held, index), 1, -1) * jnp.where(
-            real, take(problem.weight, index), 0
-        )
-        return gram + matmul(rows.T * signed[None], rows)
+    def add_changes(gram: Array, design: Design, *by_row: Array) -> Array:
+        changed, held, weight = by_row
+
+        def add_rows(gram: Array, index: Array, real: Array) -> Array:
+            rows = design.rows(index, real)
+            signed = jnp.where(take(held, index), 1, -1) * take(weight, index)
+            return gram + matmul(rows.T * signed[None], rows)
+
+        return fold_chosen(add_rows, gram, changed, gram_block(design.width))
 
     changed = held != (old.held & ~rebuild)
-    gram = fold_chosen(add_rows, jnp.where(rebuild, 0, old.gram), changed, gram_block(design.width))
+    gram = design.fold(add_changes, jnp.where(rebuild, 0, old.gram), changed, held, problem.weight)
     peak = jnp.maximum(jnp.where(rebuild, 0, old.peak), jnp.diagonal(gram))
     return Curvature(gram, held, fraction, peak, turnover, old.jitter)
 
@@ -110,11 +114,15 @@ def solve(
     factor = lapack.cholesky(system)
 
     def times_system(vector: Array) -> Array:
-        def add_rows(total: Array, index: Array, real: Array) -> Array:
-            rows, weight = design.rows(index), jnp.where(real, take(problem.weight, index), 0)
-            return total + matmul(weight * inner(rows, vector), rows)
+        def add_held(total: Array, design: Design, weight: Array, held: Array) -> Array:
+            def add_rows(total: Array, index: Array, real: Array) -> Array:
+                rows = design.rows(index, real)
+                return total + matmul(take(weight, index) * inner(rows, vector), rows)
 
-        return diagonal * vector + scale * fold_chosen(add_rows, 0 * vector, curvature.held)
+            return fold_chosen(add_rows, total, held)
+
+        bent = design.fold(add_held, 0 * vector, problem.weight, curvature.held)
+        return diagonal * vector + scale * bent
 
     def improve(search: _Search) -> _Search:
         image = times_system(search.direction)

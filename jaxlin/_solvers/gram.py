@@ -42,20 +42,21 @@ def column_gram(design: Design, weight: Array, *, few_rows: bool = False) -> Gra
             tiles = _upper_tiles(rows if transform is None else inner(rows, transform))
             return [old + new for old, new in zip(total, tiles, strict=True)]
 
-        def add_block(total: list[Array], start: Array, fresh: Array) -> list[Array]:
-            return add(total, design.block(start, window(root, start, fresh)))
+        def add_all(total: list[Array], design: Design, root: Array) -> list[Array]:
+            def add_block(total: list[Array], start: Array, fresh: Array) -> list[Array]:
+                return add(total, design.block(start, window(root, start, fresh)))
 
-        def add_rows(total: list[Array], index: Array, real: Array) -> list[Array]:
-            return add(total, design.rows(index) * jnp.where(real, take(root, index), 0)[:, None])
+            size = max(block_rows(design.width), LEAST_BLOCK)
+            return fold_blocks(add_block, total, len(root), size)
+
+        def add_few(total: list[Array], design: Design, root: Array) -> list[Array]:
+            def add_rows(total: list[Array], index: Array, real: Array) -> list[Array]:
+                return add(total, design.rows(index, real) * take(root, index)[:, None])
+
+            return fold_chosen(add_rows, total, root > 0, gram_block(design.width))
 
         zeros = _upper_tiles(jnp.zeros((0, design.width), weight.dtype))
-        if few_rows:
-            tiles = fold_chosen(add_rows, zeros, weight > 0, gram_block(design.width))
-        else:
-            tiles = fold_blocks(
-                add_block, zeros, len(weight), max(block_rows(design.width), LEAST_BLOCK)
-            )
-        return _mirror(tiles, design.width)
+        return _mirror(design.fold(add_few if few_rows else add_all, zeros, root), design.width)
 
     noise = design.extend(weight.sum() * (epsilon(weight.dtype) * design.shift) ** 2, 0)
     return Gram(through(None), through, design.penalised, noise)

@@ -8,12 +8,14 @@ from jax import Array
 from jaxlin._core.design import Design
 from jaxlin._core.matrix import Matrix, combine_rows, times_rows
 from jaxlin._core.precision import along, inner, matmul
+from jaxlin._core.sharded import entries, is_split
 from jaxlin._core.sparse import is_matrix_free
 from jaxlin._solvers.factor import Gram
 
 
 def is_wide(X: Matrix) -> bool:
-    return X.shape[1] >= X.shape[0]
+    """Whether to work on the rows' side. For sharded rows, only products can."""
+    return X.shape[1] >= X.shape[0] and (is_matrix_free(X) or not is_split(X))
 
 
 class CentredRows(NamedTuple):
@@ -66,6 +68,6 @@ def centred_rows(design: Design, weight: Array) -> CentredRows:
     constant = jnp.sqrt(share)
     if is_matrix_free(design.X):
         return CentredRows(design, None, root, design.combine(share)[: design.features], constant)
-    rows = jnp.where(weight[:, None] > 0, design.X - design.shift[None], 0)
+    rows = jnp.where(weight[:, None] > 0, entries(design.X) - design.shift[None], 0)
     offset = matmul(share, rows)
     return CentredRows(design, root[:, None] * (rows - offset[None]), root, offset, constant)

@@ -5,6 +5,8 @@ data both vanish with alpha, so their ratio comes from the kernel's inverse inst
 alone determines a direction has no such residual at `alpha = 0`, and gets NaN.
 """
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -12,6 +14,7 @@ from jax import Array, lax
 from jaxlin._core.data import tame
 from jaxlin._core.design import Design
 from jaxlin._core.precision import divide, epsilon, inner, matmul
+from jaxlin._core.sharded import entries, map_shards
 from jaxlin._solvers.corrections import fold_residuals
 from jaxlin._solvers.factor import Factor
 from jaxlin._solvers.kernel import is_wide
@@ -36,21 +39,26 @@ def residuals(system: System, factor: Factor, y: Array, solution: Solution) -> A
         ratio = divide(solution.beta, (system.weight[None] * diagonal)[:, None])
         return jnp.where(repeated[:, None], divide(plain, repeats[:, None]), ratio)
 
-    def add_block(held_out: Array, start: Array, rows: Array, _: Array, residual: Array) -> Array:
-        weight = lax.dynamic_slice_in_dim(system.weight, start, len(rows))
-        room = 1 - weight[None] * inner(inverse, inner(rows, factor.basis) ** 2)
-        room = jnp.where(room > LEVERAGE_ROUNDINGS * epsilon(y.dtype), room, jnp.nan)
-        return lax.dynamic_update_slice_in_dim(held_out, residual / room[:, None], start, axis=2)
+    theta = system.design.from_model(solution.model)
 
-    blank = jnp.zeros((len(system.alpha), *y.shape), y.dtype)
-    return fold_residuals(add_block, blank, system, y, system.design.from_model(solution.model))
+    def on_device(_: None, X: Array, y: Array, weight: Array) -> tuple[None, Array]:
+        def add_block(found: Array, start: Array, rows: Array, _: Array, residual: Array) -> Array:
+            part = lax.dynamic_slice_in_dim(weight, start, len(rows))
+            room = 1 - part[None] * inner(inverse, inner(rows, factor.basis) ** 2)
+            room = jnp.where(room > LEVERAGE_ROUNDINGS * epsilon(y.dtype), room, jnp.nan)
+            return lax.dynamic_update_slice_in_dim(found, residual / room[:, None], start, axis=2)
+
+        blank = jnp.zeros((len(system.alpha), *y.shape), y.dtype)
+        return None, fold_residuals(add_block, blank, replace(system.design, X=X), y, weight, theta)
+
+    return map_shards(on_device, None, system.design.X, y, system.weight)[1]
 
 
 def differentiable_residuals(design: Design, y: Array, weight: Array, alpha: Array) -> Array:
     """The same by one explicit inverse for each alpha: slower, but autodiff can follow it."""
     eps, rows = epsilon(y.dtype), len(weight)
     # Unweighted rows may hold anything, and are left out of the derivative if that would overflow.
-    shifted = tame((design.X - design.shift[None]).T, weight).T
+    shifted = tame((entries(design.X) - design.shift[None]).T, weight).T
     y = tame(y, weight)
 
     def inverse(matrix: Array) -> Array:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._core.design import Design
 from jaxlin._core.precision import RunningSum, epsilon, inner, matmul
 from jaxlin._core.rows import fold_chosen, is_small, only_if, take
 from jaxlin._solvers import curvature, lagrangian
@@ -66,21 +67,23 @@ class _Loop(NamedTuple):
 def _synchronise(problem: Problem, state: State) -> State:
     share = problem.clip(state.point.trial)
     change = (share - state.share) * problem.weight * problem.y
+    dual_sum = problem.design.fold(_add_changes, state.dual_sum, change)
+    return state._replace(share=share, dual_sum=dual_sum)
 
-    design, changed = problem.design, change != 0
+
+def _add_changes(total: RunningSum, design: Design, change: Array) -> RunningSum:
+    changed = change != 0
 
     def add_rows(total: RunningSum, index: Array, real: Array) -> RunningSum:
-        return total.add(matmul(jnp.where(real, take(change, index), 0), design.rows(index)))
+        return total.add(matmul(take(change, index), design.rows(index, real)))
 
     def add_all(total: RunningSum) -> RunningSum:
         return total.add(*design.combine_accurately(change))
 
     if is_small(len(change)):
-        rows = design.block(jnp.int32(0), problem.weight > 0)
-        return state._replace(share=share, dual_sum=state.dual_sum.add(matmul(change, rows)))
+        return total.add(matmul(change, design.block(jnp.int32(0), changed)))
     most = changed.sum(dtype=jnp.int32) > len(change) // GATHER_COST
-    dual_sum = fold_chosen(add_rows, only_if(most, add_all, state.dual_sum), changed & ~most)
-    return state._replace(share=share, dual_sum=dual_sum)
+    return fold_chosen(add_rows, only_if(most, add_all, total), changed & ~most)
 
 
 def solve(

@@ -15,6 +15,7 @@ from jaxlin._core.precision import epsilon, inner
 from jaxlin._core.rows import in_any_lane
 from jaxlin._solvers import lagrangian
 from jaxlin._solvers.lagrangian import Iterate, Problem
+from jaxlin._solvers.svm_lanes import Goal
 from jaxlin._solvers.whitening import Whitening
 
 # A smooth problem counts as solved once a step gains this share of what new multipliers would...
@@ -36,15 +37,6 @@ MEMORY = 10
 SHORT_MEMORY = 2
 # The shortfalls' drift over many steps, in roundings, that the final scaling allows for.
 DOUBT = 4.0
-
-
-class Goal(NamedTuple):
-    tol: Array
-    max_steps: Array | int
-    history: int = 0
-    """How many objectives to record."""
-    accuracy: Array | None = None
-    """If given, also aim for this squared relative error in `w`, which is at most twice the gap."""
 
 
 class Point(NamedTuple):

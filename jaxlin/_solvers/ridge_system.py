@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxlin._core.design import Design, describe, origin
 from jaxlin._core.matrix import Matrix
 from jaxlin._core.rows import select_lanes
+from jaxlin._core.sharded import pick_rows
 from jaxlin._core.sparse import is_matrix_free
 from jaxlin._solvers.factor import Gram, factorise
 from jaxlin._solvers.gram import column_gram
@@ -85,7 +86,7 @@ def make_system(X: Matrix, weight: Array, alpha: Array, *, intercept: bool) -> S
         return System(rows.design, weight, alpha, rows, rows.gram())
     # A shift only has to be near the mean, and the Gram matrix has the variances.
     sample = jnp.append(jnp.arange(0, len(X), -(-len(X) // SHIFT_SAMPLE)), jnp.argmax(weight))
-    design = replace(describe(X[sample], weight[sample], intercept=intercept), X=X)
+    design = replace(describe(pick_rows(X, sample), weight[sample], intercept=intercept), X=X)
     gram = column_gram(design, weight)
     variance = jnp.diagonal(gram.matrix)[: design.features] / weight.sum()
     return System(

@@ -9,6 +9,7 @@ from jaxlin._core import lapack
 from jaxlin._core.design import Design
 from jaxlin._core.precision import epsilon, inner, matmul
 from jaxlin._core.rows import only_if
+from jaxlin._core.sharded import entries, is_split
 
 # The kernel's factor serves while it distorts distances by less than this share.
 CHOLESKY_ERROR = 1e-4
@@ -37,10 +38,10 @@ class RowSpace(NamedTuple):
 
 def row_space(design: Design, weight: Array) -> RowSpace:
     rows, features = design.X.shape
-    if features <= 1.5 * rows:
+    if features <= 1.5 * rows or is_split(design.X):
         return RowSpace(design, None)
     live = weight > 0
-    shifted = jnp.where(live[:, None], design.X - design.shift[None], 0)
+    shifted = jnp.where(live[:, None], entries(design.X) - design.shift[None], 0)
     X, basis, error = _by_cholesky(shifted, live, design.intercept)
     X, basis = only_if(
         ~(error <= CHOLESKY_ERROR), lambda _: _by_qr(shifted, design.reach), (X, basis)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._core.data import in_range
+from jaxlin._core.matrix import Matrix
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import divide
 from jaxlin._core.result import Fit, Status, first_status, void_unless
@@ -14,6 +15,29 @@ from jaxlin._core.result import Fit, Status, first_status, void_unless
 LONGEST_JUMP = 100.0
 # A warm start softens the hinge to this stiffness, so that rows can cross the margin in bulk.
 WARM_STIFFNESS = 10.0
+
+
+class Options(NamedTuple):
+    intercept: bool
+    squared: bool
+
+
+class Task(NamedTuple):
+    """One target of one data set."""
+
+    X: Matrix
+    y: Array
+    weight: Array
+    valid: Array
+
+
+class Goal(NamedTuple):
+    tol: Array
+    max_steps: Array | int
+    history: int = 0
+    """How many objectives to record."""
+    accuracy: Array | None = None
+    """If given, also aim for this squared relative error in `w`, which is at most twice the gap."""
 
 
 class Setup(NamedTuple):
@@ -30,7 +54,8 @@ class Setup(NamedTuple):
         return self.valid & (self.only_label == 0)
 
 
-def prepare(y: Array, weight: Array, valid: Array, C: Array, *, intercept: bool) -> Setup:
+def prepare(task: Task, C: Array, *, intercept: bool) -> Setup:
+    _, y, weight, valid = task
     live = weight > 0
     rows = live.sum().astype(weight.dtype)
     relative = weight / weight.max()

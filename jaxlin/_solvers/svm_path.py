@@ -20,7 +20,16 @@ from jaxlin._solvers import curvature, lagrangian, newton
 from jaxlin._solvers.certificate import certify
 from jaxlin._solvers.lagrangian import Problem
 from jaxlin._solvers.row_space import row_space
-from jaxlin._solvers.svm_lanes import LONGEST_JUMP, WARM_STIFFNESS, Start, prepare, report
+from jaxlin._solvers.svm_lanes import (
+    LONGEST_JUMP,
+    WARM_STIFFNESS,
+    Goal,
+    Options,
+    Start,
+    Task,
+    prepare,
+    report,
+)
 
 # Rounds of solving and certifying. The first nearly always suffices.
 ROUNDS = 4
@@ -53,20 +62,10 @@ class _Lanes(NamedTuple):
 
 
 def solve_path(
-    X: Array,
-    y: Array,
-    weight: Array,
-    valid: Array,
-    C: Array,
-    start: Start | None,
-    tol: Array,
-    max_steps: Array,
-    *,
-    intercept: bool,
-    squared: bool,
-    sharp: bool,
+    options: Options, task: Task, C: Array, start: Start | None, goal: Goal, *, sharp: bool
 ) -> Fit:
-    setup = prepare(y, weight, valid, C, intercept=intercept)
+    (intercept, squared), (X, y), (tol, max_steps) = options, task[:2], goal[:2]
+    setup = prepare(task, C, intercept=intercept)
     design = describe(X, setup.weight, intercept=intercept)
     space = row_space(design, setup.weight)
     order = jnp.argsort(setup.costs) if len(C) > 1 else jnp.zeros(1, int)

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._core import device
 from jaxlin._core.design import describe
-from jaxlin._core.matrix import Matrix
 from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit
 from jaxlin._core.rows import select_lanes
@@ -20,13 +20,22 @@ from jaxlin._core.sparse import SparseMatrix
 from jaxlin._solvers import quasi_newton
 from jaxlin._solvers.certificate import certify
 from jaxlin._solvers.lagrangian import Problem
-from jaxlin._solvers.quasi_newton import Goal, Point, Trained, cold
-from jaxlin._solvers.svm_lanes import LONGEST_JUMP, WARM_STIFFNESS, balanced, prepare, report
+from jaxlin._solvers.quasi_newton import Point, Trained, cold
+from jaxlin._solvers.svm_lanes import (
+    LONGEST_JUMP,
+    WARM_STIFFNESS,
+    Goal,
+    Options,
+    Task,
+    balanced,
+    prepare,
+    report,
+)
 from jaxlin._solvers.whitening import Whitening, whiten
 
-# Lanes go in groups whose vectors hold about this many entries, which bounds the memory...
-GROUP_ENTRIES = 2**22
-# ...but a product costs little less for fewer lanes than these.
+# A lane holds about this many vectors of each side's length.
+LANE_VECTORS = 16
+# A product costs little less for fewer lanes than these.
 LEAST_GROUP = 8
 # A warm start softens the hinge by this factor, so that rows can cross the margin in bulk.
 SOFTENING = 0.3
@@ -46,19 +55,10 @@ def by_default(*lane: Any) -> tuple[Trained, None]:
 
 
 def sweep(
-    train_lane: TrainLane,
-    X: Matrix,
-    y: Array,
-    weight: Array,
-    valid: Array,
-    C: Array,
-    start: Linear | None,
-    goal: Goal,
-    *,
-    intercept: bool,
-    squared: bool,
+    train_lane: TrainLane, options: Options, task: Task, C: Array, start: Linear | None, goal: Goal
 ) -> Fit:
-    setup = prepare(y, weight, valid, C, intercept=intercept)
+    (intercept, squared), (X, y) = options, task[:2]
+    setup = prepare(task, C, intercept=intercept)
     design = describe(X, setup.weight, intercept=intercept)
     whitening = whiten(design, setup.weight, 1 / (setup.costs * setup.weight.sum()))
 
@@ -86,14 +86,14 @@ def sweep(
         jnp.zeros((len(C), design.width), y.dtype) if start is None else design.from_model(start)
     )
     inputs = setup.costs, whitening.scale, theta, setup.open
-    if isinstance(X, SparseMatrix) and jax.default_backend() == "cpu":
+    if isinstance(X, SparseMatrix) and device.on_cpu():
         # Most lanes need far fewer steps than the slowest, which outweighs sharing the products.
         order, zero = jnp.argsort(setup.costs), jnp.zeros((), y.dtype)
         nothing = zero, Point(theta[0], 0 * y, zero)
         results = lax.scan(run_next, nothing, jax.tree.map(lambda leaf: leaf[order], inputs))[1]
         lanes, diverged = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], results)
     else:
-        group = min(max(GROUP_ENTRIES // sum(X.shape), LEAST_GROUP), len(C))
+        group = device.lanes_at_once(len(C), LANE_VECTORS * sum(X.shape) * y.itemsize, LEAST_GROUP)
         lanes, diverged = lax.map(run, inputs, batch_size=group)
     model = design.to_model(lanes.end.theta)
     costs = setup.costs[:, None] * setup.weight[None]

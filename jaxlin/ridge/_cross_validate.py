@@ -15,6 +15,7 @@ from jaxlin._core import checks
 from jaxlin._core.compilation import solver
 from jaxlin._core.data import Data, by_target, check_data, shape_lanes
 from jaxlin._core.design import describe
+from jaxlin._core.mesh import on_mesh
 from jaxlin._core.precision import epsilon
 from jaxlin._core.result import Fit, warn_on_failure
 from jaxlin._core.sparse import is_matrix_free
@@ -43,6 +44,7 @@ WEAKEST = 1e-10
 STRONGEST = 1e2
 
 
+@on_mesh
 def cross_validate(
     X: Float[ArrayLike, "n d"],
     y: Float[ArrayLike, "n *T"],

@@ -23,6 +23,7 @@ from jaxlin._core.data import (
     shape_lanes,
 )
 from jaxlin._core.matrix import as_matrix
+from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Tree
 from jaxlin._core.result import Fit, Status, first_status, void_unless, warn_on_failure
 from jaxlin._solvers import least_squares, ridge_derivatives
@@ -34,6 +35,7 @@ from jaxlin._solvers.ridge_system import make_system
 MAX_STEPS = 20
 
 
+@on_mesh
 def fit(
     X: Float[ArrayLike, "n d"],
     y: Float[ArrayLike, "n *T"],

@@ -14,6 +14,7 @@ from jaxlin._core import checks
 from jaxlin._core.data import Data, by_target, check_data, shape_lanes
 from jaxlin._core.design import describe
 from jaxlin._core.matrix import require_dense
+from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import epsilon
 from jaxlin._core.result import Fit, warn_on_failure
@@ -39,6 +40,7 @@ class Inference:
     degrees_of_freedom: Float[Array, "*T"]
 
 
+@on_mesh
 def infer(
     X: Float[ArrayLike, "n d"],
     y: Float[ArrayLike, "n *T"],

@@ -10,12 +10,14 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxlin._core.data import Data, tame
+from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
 from jaxlin._shared import scoring
 from jaxlin._shared.evaluation import check_call, line_up
 from jaxlin._shared.selection import score_lanes
 
 
+@on_mesh
 def objective(
     model: Linear,
     X: Float[ArrayLike, "n d"],
@@ -28,6 +30,7 @@ def objective(
     return _derivative(0, *check_call(model, X, y, sample_weight, alpha, labels=False))
 
 
+@on_mesh
 def gradient(
     model: Linear,
     X: Float[ArrayLike, "n d"],
@@ -40,6 +43,7 @@ def gradient(
     return _derivative(1, *check_call(model, X, y, sample_weight, alpha, labels=False))
 
 
+@on_mesh
 def hessian(
     model: Linear,
     X: Float[ArrayLike, "n d"],
@@ -65,6 +69,7 @@ def _derivative(order: int, model: Linear, data: Data, alpha: Array) -> Any:
     return at.hessian(2 * at.weight, 2 * at.strength)
 
 
+@on_mesh
 def score(
     model: Linear,
     X: Float[ArrayLike, "n d"],

@@ -15,6 +15,7 @@ from jaxlin._core import checks
 from jaxlin._core.compilation import solver
 from jaxlin._core.data import Data, by_target, check_data, check_init, check_strength, shape_lanes
 from jaxlin._core.design import describe
+from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import divide, epsilon, inner
 from jaxlin._core.result import Fit, Status, warn_on_failure
@@ -32,6 +33,7 @@ from jaxlin.ridge._fit import MAX_STEPS, by_weighting, report, usable_alpha
 GAP_SHARE = 0.1
 
 
+@on_mesh
 def train(
     X: Float[ArrayLike, "n d"],
     y: Float[ArrayLike, "n *T"],

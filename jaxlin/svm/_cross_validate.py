@@ -13,6 +13,7 @@ from jaxtyping import Float
 
 from jaxlin._core import checks
 from jaxlin._core.data import Data, check_data
+from jaxlin._core.mesh import on_mesh
 from jaxlin._core.result import Fit, warn_on_failure
 from jaxlin._shared import selection
 from jaxlin._shared.folds import make_folds
@@ -28,6 +29,7 @@ SOFTEST = 0.3
 HARDEST = 10.0
 
 
+@on_mesh
 def cross_validate(
     X: Float[ArrayLike, "n d"],
     y: ArrayLike,

@@ -1,8 +1,6 @@
 """The exact, differentiable SVM fit."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
@@ -26,10 +23,9 @@ from jaxlin._core.data import (
     shape_lanes,
     spread,
 )
-from jaxlin._core.matrix import Matrix
+from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit, Status, warn_on_failure
-from jaxlin._core.sparse import is_matrix_free
 from jaxlin._solvers import svm_derivatives
 from jaxlin._solvers.derivatives import (
     gated,
@@ -37,25 +33,14 @@ from jaxlin._solvers.derivatives import (
     plain_unless_differentiated,
     with_derivative_of,
 )
-from jaxlin._solvers.quasi_newton import Goal
-from jaxlin._solvers.svm_lanes import Start
-from jaxlin._solvers.svm_path import solve_path
-from jaxlin._solvers.svm_sweep import by_default, sweep
+from jaxlin._solvers.svm_lanes import Options, Start, Task
+from jaxlin._solvers.svm_schedule import exact_solver
 from jaxlin.svm._objective import Loss, is_squared
 
 MAX_STEPS = 3000
-# A first-order solve aims this much further when a derivative needs its support vectors.
-SHARP_ACCURACY = 1e-3
-# Up to this many entries in X, steps are so cheap that every fit finds the exact support vectors.
-ALWAYS_SHARP = 2**17
 
 
-@dataclass(frozen=True)
-class Options:
-    intercept: bool
-    squared: bool
-
-
+@on_mesh
 def fit(
     X: Float[ArrayLike, "n d"],
     y: ArrayLike,
@@ -102,92 +87,23 @@ def solve(
 ) -> Fit:
     """`fit` on checked arguments."""
     targets = by_target(data, labels=True)
-    plain = _path(options, sharp=math.prod(data.X.shape) <= ALWAYS_SHARP)
 
     def solve_target(y: Array, weight: Array, valid: Array, start: Start | None) -> Fit:
-        arguments = targets.X, y, weight, valid, C.reshape(-1), start, tol, max_steps
-        return plain_unless_differentiated(plain, partial(_differentiable, options), *arguments)
+        arguments = Task(targets.X, y, weight, valid), C.reshape(-1), start, tol, max_steps
+        return plain_unless_differentiated(
+            exact_solver(options, sharp=False), partial(_differentiable, options), *arguments
+        )
 
     return shape_lanes(targets.map(solve_target, start, in_turn=True), data, C)
 
 
-def _path(options: Options, *, sharp: bool) -> Callable[..., Fit]:
-    intercept, squared = options.intercept, options.squared
-
-    def solve_one(
-        X: Matrix,
-        y: Array,
-        weight: Array,
-        valid: Array,
-        C: Array,
-        start: Start | None,
-        tol: Array,
-        max_steps: Array,
-    ) -> Fit:
-        if not is_matrix_free(X):
-            return solve_path(
-                X,
-                y,
-                weight,
-                valid,
-                C,
-                start,
-                tol,
-                max_steps,
-                intercept=intercept,
-                squared=squared,
-                sharp=sharp,
-            )
-        goal = Goal(tol, max_steps, accuracy=tol * (SHARP_ACCURACY if sharp else 1))
-        model = None if start is None else start.model
-        return sweep(
-            by_default, X, y, weight, valid, C, model, goal, intercept=intercept, squared=squared
-        )
-
-    return _with_frugal_vmap(solve_one)
-
-
-def _with_frugal_vmap(solve_one: Callable[..., Fit]) -> Callable[..., Fit]:
-    """Give a solver a `vmap` that keeps one `X` and a bounded number of d×d matrices."""
-    path = custom_vmap(solve_one)
-
-    @path.def_vmap
-    def by_lane(size: int, batched: list[Any], *arguments: Any) -> tuple[Fit, Any]:
-        leaves, mapped = jax.tree.leaves(arguments), jax.tree.leaves(batched)
-        varying = [leaf for leaf, axis in zip(leaves, mapped, strict=True) if axis]
-
-        def solve_lane(lane: list[Array]) -> Fit:
-            given = iter(lane)
-            return path(
-                *jax.tree.map(
-                    lambda leaf, axis: next(given) if axis else leaf, arguments, tuple(batched)
-                )
-            )
-
-        X, y, weight, valid, C, start, *limits = arguments
-        if batched[4] and len(varying) == 1 and start is None:
-            # Only C varies: one longer grid, in which each lane starts from its neighbour.
-            grid = path(X, y, weight, valid, C.reshape(-1), None, *limits)
-            fits = jax.tree.map(lambda leaf: leaf.reshape(C.shape + leaf.shape[1:]), grid)
-        elif any(jax.tree.leaves(batched[0])) and jax.default_backend() != "cpu":
-            axes = jax.tree.map(lambda axis: 0 if axis else None, tuple(batched))
-            fits = jax.vmap(solve_one, axes)(*arguments)
-        else:
-            # A CPU gains nothing from batching, and each task in turn takes only its own steps.
-            fits = lax.map(solve_lane, varying)
-        return fits, jax.tree.map(lambda _: True, fits)
-
-    return path
-
-
-def _differentiable(
-    options: Options, X: Array, y: Array, weight: Array, valid: Array, C: Array, *rest: Any
-) -> Fit:
-    fit = _path(options, sharp=True)(*lax.stop_gradient((X, y, weight, valid, C, *rest)))
+def _differentiable(options: Options, task: Task, C: Array, *rest: Any) -> Fit:
+    fixed: Any = lax.stop_gradient((task, C, *rest))
+    fit = exact_solver(options, sharp=True)(*fixed)
     attach = (
         svm_derivatives.attach_squared_hinge if options.squared else svm_derivatives.attach_hinge
     )
-    (X, weight, C), y = gated(X, weight, C), lax.stop_gradient(y)
+    (X, weight, C), y = gated(task.X, task.weight, C), lax.stop_gradient(task.y)
 
     def attach_lane(lane: tuple[Fit, Array]) -> Fit:
         fit, C = lane

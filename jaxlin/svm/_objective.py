@@ -13,6 +13,7 @@ from jaxtyping import Float, Int
 from jaxlin import losses
 from jaxlin._core import checks
 from jaxlin._core.data import Data, tame
+from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
 from jaxlin._shared import scoring
 from jaxlin._shared.evaluation import check_call, line_up
@@ -27,6 +28,7 @@ def is_squared(loss: Any) -> bool:
     return loss == "squared_hinge"
 
 
+@on_mesh
 def objective(
     model: Linear,
     X: Float[ArrayLike, "n d"],
@@ -40,6 +42,7 @@ def objective(
     return _derivative(0, is_squared(loss), *check_call(model, X, y, sample_weight, C, labels=True))
 
 
+@on_mesh
 def gradient(
     model: Linear,
     X: Float[ArrayLike, "n d"],
@@ -53,6 +56,7 @@ def gradient(
     return _derivative(1, is_squared(loss), *check_call(model, X, y, sample_weight, C, labels=True))
 
 
+@on_mesh
 def hessian(
     model: Linear,
     X: Float[ArrayLike, "n d"],
@@ -80,6 +84,7 @@ def _derivative(order: int, squared: bool, model: Linear, data: Data, C: Array) 
     return at.hessian(2 * cost * (slack > 0) if squared else None, 1)
 
 
+@on_mesh
 def score(
     model: Linear,
     X: Float[ArrayLike, "n d"],

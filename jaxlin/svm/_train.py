@@ -11,17 +11,19 @@ from jaxlin import losses
 from jaxlin._core import checks
 from jaxlin._core.compilation import solver
 from jaxlin._core.data import Data, by_target, check_data, check_init, check_strength, shape_lanes
+from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit, warn_on_failure
+from jaxlin._core.sharded import by_strength
 from jaxlin._core.sparse import is_matrix_free
 from jaxlin._shared.training import DEFAULT_STEPS, DEFAULT_TOL, LinearLane, Recipe, check_recipe
 from jaxlin._solvers import quasi_newton
 from jaxlin._solvers.derivatives import refuse_derivative
 from jaxlin._solvers.lagrangian import Problem
-from jaxlin._solvers.quasi_newton import Goal, Point, Trained
+from jaxlin._solvers.quasi_newton import Point, Trained
+from jaxlin._solvers.svm_lanes import Goal, Options, Task
 from jaxlin._solvers.svm_sweep import by_default, sweep
 from jaxlin._solvers.whitening import Whitening
-from jaxlin.svm._fit import Options
 from jaxlin.svm._objective import Loss, is_squared
 
 # Another optimizer's model is judged against duals from the default recipe, which gets this many
@@ -30,6 +32,7 @@ DUAL_STEPS = 200
 DUAL_SHARE = 0.2
 
 
+@on_mesh
 def train(
     X: Float[ArrayLike, "n d"],
     y: ArrayLike,
@@ -81,7 +84,11 @@ def _sweep(
     key: Array | None,
 ) -> Fit:
     def by_recipe(
-        problem: Problem, whitening: Whitening, start: Point, goal: Goal, wanted: Array
+        problem: Problem,
+        whitening: Whitening,
+        start: Point,
+        goal: Goal,
+        wanted: Array,
     ) -> tuple[Trained, Array]:
         costs, loss = (
             problem.cost * problem.weight,
@@ -106,13 +113,9 @@ def _sweep(
     targets, goal = by_target(data, labels=True), Goal(tol, recipe.steps, history=recipe.steps)
 
     def train_target(y: Array, weight: Array, valid: Array, start: Linear | None) -> Fit:
-        arguments = targets.X, y, weight, valid, C.reshape(-1), start, goal
-        return sweep(
-            by_recipe if custom else by_default,
-            *arguments,
-            intercept=options.intercept,
-            squared=options.squared,
-        )
+        task = Task(targets.X, y, weight, valid)
+        train_grid = partial(sweep, by_recipe if custom else by_default, options, task, goal=goal)
+        return by_strength(train_grid, targets.X, C.reshape(-1), start)
 
     # Targets go together, sharing each product, unless each needs long vectors or a d×d matrix.
     in_turn = is_matrix_free(data.X) or targets.weight.ndim == 2

@@ -1,0 +1,33 @@
+"""What kind of device the solvers are being traced for, and how much it holds."""
+
+import jax
+
+# Work on many lanes may take this share of an accelerator's memory.
+MEMORY_SHARE = 0.25
+# The budget where a device reports none. A CPU gains nothing from larger groups of lanes.
+CPU_BYTES = 2**28
+ACCELERATOR_BYTES = 2**31
+# An accelerator pays for each launch, so its blocks of rows are this many times a CPU's.
+BLOCK_GROWTH = 128
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def block_size(cpu_size: int) -> int:
+    return cpu_size if on_cpu() else BLOCK_GROWTH * cpu_size
+
+
+def lane_budget() -> int:
+    """Bytes that lanes may use together."""
+    if on_cpu():
+        return CPU_BYTES
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    return int(MEMORY_SHARE * limit) if limit else ACCELERATOR_BYTES
+
+
+def lanes_at_once(lanes: int, bytes_each: int, least: int = 1) -> int:
+    """The size of the fewest, equal groups of lanes that the budget allows."""
+    groups = -(-lanes // max(lane_budget() // bytes_each, least))
+    return -(-lanes // groups)

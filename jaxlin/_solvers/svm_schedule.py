@@ -1,0 +1,101 @@
+"""Which exact SVM solver runs, and how its lanes and tasks share a device.
+
+A CPU gains little from batching, so there each C starts from its neighbour and each task takes
+only its own steps. An accelerator runs as many at once as its memory holds.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+
+from jaxlin._core import device
+from jaxlin._core.result import Fit
+from jaxlin._core.sharded import by_strength
+from jaxlin._core.sparse import is_matrix_free
+from jaxlin._solvers.svm_lanes import Goal, Options, Start, Task
+from jaxlin._solvers.svm_path import solve_path
+from jaxlin._solvers.svm_sweep import by_default, sweep
+
+# A first-order solve aims this much further when a derivative needs its support vectors.
+SHARP_ACCURACY = 1e-3
+# Up to this many entries in X, steps are so cheap that every fit finds the exact support vectors.
+ALWAYS_SHARP = 2**17
+# A Newton lane holds about this many vectors of each side's length, and this many square matrices.
+LANE_VECTORS = 24
+LANE_MATRICES = 6
+
+Solver = Callable[[Task, Array, Start | None, Array, Array], Fit]
+"""From a task, a grid of C, a warm start, the tolerance and the step limit."""
+
+
+def exact_solver(options: Options, *, sharp: bool) -> Solver:
+    """With `sharp`, the support vectors are exact, as a derivative needs."""
+
+    def solve(task: Task, C: Array, start: Start | None, tol: Array, max_steps: Array) -> Fit:
+        exact = sharp or math.prod(task.X.shape) <= ALWAYS_SHARP
+        goal = Goal(tol, max_steps, accuracy=tol * (SHARP_ACCURACY if exact else 1))
+
+        def follow(C: Array, start: Start | None) -> Fit:
+            return solve_path(options, task, C, start, goal, sharp=exact)
+
+        def solve_grid(C: Array, start: Start | None) -> Fit:
+            if is_matrix_free(task.X):
+                return sweep(by_default, options, task, C, start and start.model, goal)
+            return _in_runs(follow, C, start, 1 if device.on_cpu() else _at_once(task, len(C)))
+
+        return by_strength(solve_grid, task.X, C, start)
+
+    return _with_frugal_vmap(solve)
+
+
+def _at_once(task: Task, lanes: int, grid: int = 1) -> int:
+    shape = task.X.shape[-2:]
+    entries = grid * (LANE_VECTORS * sum(shape) + LANE_MATRICES * min(shape) ** 2)
+    return device.lanes_at_once(lanes, entries * task.y.dtype.itemsize)
+
+
+def _in_runs(
+    follow: Callable[[Array, Start | None], Fit], C: Array, start: Start | None, runs: int
+) -> Fit:
+    """Cut the sorted grid into `runs` paths that advance together."""
+    if runs == 1:
+        return follow(C, start)
+    order, length = jnp.argsort(C), -(-len(C) // runs)
+    places = jnp.pad(order, (0, runs * length - len(C)), mode="edge").reshape(runs, length)
+    fits = jax.vmap(follow)(*jax.tree.map(lambda leaf: leaf[places], (C, start)))
+    return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[jnp.argsort(order)], fits)
+
+
+def _with_frugal_vmap(solve: Solver) -> Solver:
+    """Give a solver a `vmap` that keeps one `X` and a bounded number of square matrices."""
+    frugal = custom_vmap(solve)
+
+    @frugal.def_vmap
+    def by_lane(size: int, batched: list[Any], *arguments: Any) -> tuple[Fit, Any]:
+        leaves, mapped = jax.tree.leaves(arguments), jax.tree.leaves(batched)
+        varying = [leaf for leaf, axis in zip(leaves, mapped, strict=True) if axis]
+
+        def lane_arguments(lane: list[Array]) -> Any:
+            given = iter(lane)
+            return jax.tree.map(
+                lambda leaf, axis: next(given) if axis else leaf, arguments, tuple(batched)
+            )
+
+        task, C, start, *limits = arguments
+        if batched[1] and len(varying) == 1 and start is None:
+            # Only C varies: one longer grid, in which each lane starts from its neighbour.
+            grid = frugal(task, C.reshape(-1), None, *limits)
+            fits = jax.tree.map(lambda leaf: leaf.reshape(C.shape + leaf.shape[1:]), grid)
+        elif device.on_cpu():
+            fits = lax.map(lambda lane: frugal(*lane_arguments(lane)), varying)
+        else:
+            together = _at_once(task, size, C.shape[-1])
+            fits = lax.map(lambda lane: solve(*lane_arguments(lane)), varying, batch_size=together)
+        return fits, jax.tree.map(lambda _: True, fits)
+
+    return frugal
