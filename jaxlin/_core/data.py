@@ -16,6 +16,7 @@ from jaxlin._core.matrix import Matrix, as_matrix, check_values, finite_rows, ma
 from jaxlin._core.model import Linear, Tree
 from jaxlin._core.precision import along
 from jaxlin._core.result import Fit
+from jaxlin._core.rows import map_groups
 
 
 @jax.tree_util.register_dataclass
@@ -152,8 +153,11 @@ class Targets(NamedTuple):
     valid: Array
     """`(T,)`: false where the target's input was bad."""
 
-    def map(self, solve: Callable[..., Tree], *by_lane: Any, in_turn: bool = False) -> Tree:
-        """Call `solve(y, weight, valid, *by_lane)` for each target, which is axis 1 of lanes."""
+    def map(self, solve: Callable[..., Tree], *by_lane: Any, at_once: int | None = None) -> Tree:
+        """Call `solve(y, weight, valid, *by_lane)` for each target, which is axis 1 of lanes.
+
+        Targets advance together, in groups of `at_once` if that is given.
+        """
         shared = self.weight.ndim == 1
         arguments = (
             self.y,
@@ -169,7 +173,7 @@ class Targets(NamedTuple):
         if len(self.y) == 1:
             only = solve_one(jax.tree.map(lambda leaf: leaf[0], arguments))
             return jax.tree.map(lambda leaf: leaf[:, None], only)
-        results = jax.lax.map(solve_one, arguments) if in_turn else jax.vmap(solve_one)(arguments)
+        results = map_groups(solve_one, arguments, at_once or len(self.y))
         return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), results)
 
 

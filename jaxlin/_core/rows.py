@@ -1,7 +1,7 @@
 """Loops over blocks of rows, so that temporaries stay small and work follows the rows in play."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -117,6 +117,18 @@ def select_lanes(chosen: Array, new: Carry, old: Carry) -> Carry:
         return jnp.where(jnp.expand_dims(chosen, range(chosen.ndim, first.ndim)), first, second)
 
     return jax.tree.map(select, new, old)
+
+
+def map_groups(function: Callable[[Any], Carry], lanes: Any, size: int) -> Carry:
+    """Map over the lanes, `size` at a time. Unlike `lax.map`, this compiles `function` once."""
+    count = len(jax.tree.leaves(lanes)[0])
+    if size == 1:
+        return lax.map(function, lanes)
+    if size >= count:
+        return jax.vmap(function)(lanes)
+    places = jnp.minimum(jnp.arange(-(-count // size) * size), count - 1).reshape(-1, size)
+    results = lax.map(jax.vmap(function), jax.tree.map(lambda leaf: leaf[places], lanes))
+    return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:count], results)
 
 
 def only_if(needed: Array, update: Callable[[Carry], Carry], value: Carry) -> Carry:

@@ -30,6 +30,7 @@ from jaxlin._core.precision import (
 from jaxlin._core.rows import fold_blocks
 from jaxlin._core.sharded import map_shards
 from jaxlin._core.sparse import SparseMatrix
+from jaxlin._solvers.kernel import Kernel
 from jaxlin._solvers.lagrangian import Problem
 
 # Sums of up to 2**12 products of leading bits are exact.
@@ -65,20 +66,23 @@ class _Errors(NamedTuple):
     """Of a weighted mean of rows that is taken from `unsigned`."""
 
 
-def _sparse_products(
-    design: Design, y: Array, weight: Array, theta: Array, dual: Array
+def _plain_products(
+    design: Design, kernel: Kernel | None, y: Array, weight: Array, theta: Array, dual: Array
 ) -> tuple[_Sums, _Errors]:
-    """Sparse sums are short, so plain products and a bound on their rounding will do."""
-    eps, sizes = (
-        epsilon(theta.dtype),
-        replace(design, X=design.X.map(abs), shift=-abs(design.shift)),
-    )
-    shortfall = jnp.where(weight[None] > 0, 1 - y[None] * design.scores(theta), 0)
-    signed = design.combine(y[None] * dual)
-    score_error = jnp.where(weight[None] > 0, eps * (1 + sizes.scores(abs(theta))), 0)
-    sum_error = eps * sizes.combine(dual)[:, : design.features]
-    sums = _Sums(shortfall, RunningSum(signed, 0 * signed), design.combine(dual))
-    return sums, _Errors(score_error, sum_error, jnp.zeros(len(dual), dual.dtype))
+    """Short sums, sparse or over a kernel's few rows, with a bound on their rounding."""
+    eps, live = epsilon(theta.dtype), weight[None] > 0
+    if kernel is None:
+        sizes = replace(design, X=design.X.map(abs), shift=-abs(design.shift))
+        scores, sums = sizes.scores(abs(theta)), sizes.combine(dual)[:, : design.features]
+    else:
+        design = replace(design, X=kernel.rows, shift=jnp.zeros_like(design.shift))
+        lengths, w = jnp.sqrt(jnp.diagonal(kernel.products)), theta[:, : design.features]
+        scores = jnp.outer(jnp.linalg.norm(w, axis=1), lengths) + abs(design.bias(theta))[:, None]
+        sums = (inner(dual, lengths) / design.features**0.5)[:, None]
+    shortfall = jnp.where(live, 1 - y[None] * design.scores(theta), 0)
+    signed, unsigned = design.combine(jnp.stack([y[None] * dual, dual]))
+    errors = _Errors(jnp.where(live, eps * (1 + scores), 0), eps * sums, jnp.zeros_like(dual[:, 0]))
+    return _Sums(shortfall, RunningSum(signed, 0 * signed), unsigned), errors
 
 
 def _dense_products(
@@ -134,12 +138,21 @@ def _dense_products(
 
 
 def certify(
-    design: Design, y: Array, weight: Array, costs: Array, model: Linear, dual: Array, squared: bool
+    design: Design,
+    y: Array,
+    weight: Array,
+    costs: Array,
+    model: Linear,
+    dual: Array,
+    squared: bool,
+    kernel: Kernel | None = None,
 ) -> Certificate:
     """Bound the relative distance from the optimum of `(K,)` lanes that share `y` and `weight`."""
     features, theta = design.features, design.from_model(model)
-    products = _sparse_products if isinstance(design.X, SparseMatrix) else _dense_products
-    sums, errors = products(design, y, weight, theta, dual)
+    if kernel is not None or isinstance(design.X, SparseMatrix):
+        sums, errors = _plain_products(design, kernel, y, weight, theta, dual)
+    else:
+        sums, errors = _dense_products(design, y, weight, theta, dual)
 
     def certify_lane(lane: tuple[Array, Array, Array, _Sums, _Errors]) -> tuple[Array, Array]:
         cost, theta, alpha, (shortfall, running, unsigned), error = lane

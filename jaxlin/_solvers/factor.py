@@ -38,6 +38,8 @@ class Gram(NamedTuple):
     penalised: Array
     noise: Array
     """The squared length that the rounding of the input alone may give each column."""
+    cancelled: Array | float = 0.0
+    """Rounding in the diagonal of `matrix` from terms larger than it, which `through` avoids."""
 
 
 class Factor(NamedTuple):
@@ -86,7 +88,8 @@ def factorise(
     scale = lax.rsqrt(jnp.where(empty, 1, squares + penalty))
     added = jnp.where(empty, 1, penalty * scale**2) + (0 if exact else _jitter(size, eps))
     unit = _inverse_cholesky(matrix * scale[:, None] * scale[None] + _diagonal(added))
-    error = inner(jnp.sum(unit**2, axis=0), eps + CHOLESKY_ERROR * gram.noise * scale**2 * ~empty)
+    rounding = eps + (CHOLESKY_ERROR * gram.noise + gram.cancelled) * scale**2 * ~empty
+    error = inner(jnp.sum(unit**2, axis=0), rounding)
     basis, null = unit * jnp.where(empty, 0, scale)[None], _diagonal(empty.astype(alpha.dtype))
     factor = Factor(basis, jnp.zeros_like(scale), alpha, null, error, jnp.array(False))
     if exact:

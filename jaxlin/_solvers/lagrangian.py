@@ -196,12 +196,12 @@ def descend(
     return moved, length
 
 
-def polish(problem: Problem, point: Iterate, doubt: Array | float = 1.0) -> tuple[Array, Array]:
+def polish(
+    problem: Problem, theta: Array, shortfall: Array, share: Array, doubt: Array | float = 1.0
+) -> tuple[Array, Array]:
     """The final `theta` and dual shares, after two moves that iteration would not make."""
-    share = problem.clip(point.trial)
     if problem.squared:
-        return point.theta, share
-    theta, shortfall = point.theta, point.shortfall
+        return theta, share
     if problem.design.intercept:
         move, share = _middle_of_flat_bias(problem, shortfall, share)
         theta, shortfall = theta.at[-1].add(move), shortfall - problem.y * move

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxlin._core.precision import epsilon, inner
+from jaxlin._core.precision import inner
 from jaxlin._core.rows import in_any_lane
 from jaxlin._solvers import lagrangian
 from jaxlin._solvers.lagrangian import Iterate, Problem
@@ -83,13 +83,6 @@ def train(
     design, tol = problem.design, goal.tol
     lbfgs = optax.scale_by_lbfgs(SHORT_MEMORY if whitening.basis is None else MEMORY)
 
-    def relative_target(theta: Array, objective: Array) -> Array:
-        if goal.accuracy is None:
-            return tol
-        return jnp.clip(
-            goal.accuracy * problem.squared_norm(theta) / objective, epsilon(tol.dtype) ** 1.5, tol
-        )
-
     def step(loop: _Loop) -> _Loop:
         point, progress = loop.point, loop.progress
         share = problem.clip(point.trial)
@@ -101,7 +94,7 @@ def train(
         gap = (
             progress.mismatch + lagrangian.stationarity(problem, point.theta, slope)
         ) / progress.objective
-        target = relative_target(point.theta, progress.objective)
+        target = goal.target(problem.squared_norm(point.theta), progress.objective)
         met = (gap <= GAP_SHARE * tol) & (loop.age > 0)
         done = loop.done | met & ((gap <= GAP_SHARE * target) | (loop.steps >= loop.deadline))
 
@@ -164,6 +157,5 @@ def train(
         lambda loop: in_any_lane(~loop.done & (loop.steps < goal.max_steps)), step, first
     )
     theta = jnp.where(last.done, last.point.theta, last.best)
-    point = last.point._replace(theta=theta, shortfall=1 - problem.margins(theta), trial=last.share)
-    theta, share = lagrangian.polish(problem, point, DOUBT)
-    return Trained(Point(theta, share, point.stiffness), last.steps, last.history)
+    theta, share = lagrangian.polish(problem, theta, 1 - problem.margins(theta), last.share, DOUBT)
+    return Trained(Point(theta, share, last.point.stiffness), last.steps, last.history)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._core.design import Design, describe, origin
+from jaxlin._core.design import Design, describe
 from jaxlin._core.matrix import Matrix
 from jaxlin._core.rows import select_lanes
 from jaxlin._core.sharded import pick_rows
@@ -17,7 +17,7 @@ from jaxlin._core.sparse import is_matrix_free
 from jaxlin._solvers.factor import Gram, factorise
 from jaxlin._solvers.gram import column_gram
 from jaxlin._solvers.iterative import iterative_factor
-from jaxlin._solvers.kernel import CentredRows, centred_rows, is_wide
+from jaxlin._solvers.kernel import CentredRows, Kernel, centred_rows, is_wide, make_kernel
 from jaxlin._solvers.systems import AnyFactor
 
 Result = TypeVar("Result")
@@ -73,17 +73,18 @@ class System:
         return lax.while_loop(lambda carry: carry[0].any(), next_band, (everything, blank))[1]
 
 
+def wide_system(design: Design, weight: Array, alpha: Array, kernel: Kernel | None) -> System:
+    rows = centred_rows(design, weight, kernel)
+    return System(design, weight, alpha, rows, None if kernel is None else rows.gram())
+
+
 def make_system(X: Matrix, weight: Array, alpha: Array, *, intercept: bool) -> System:
-    if is_matrix_free(X):
-        design = describe(X, weight, intercept=intercept)
-        return System(
-            design, weight, alpha, centred_rows(design, weight) if is_wide(X) else None, None
-        )
     if is_wide(X):
-        # The rows get centred exactly, so any one of them is as good a shift, and costs no pass.
         design = describe(X, weight, intercept=intercept)
-        rows = centred_rows(replace(design, shift=origin(X, weight, intercept=intercept)), weight)
-        return System(rows.design, weight, alpha, rows, rows.gram())
+        kernel = None if is_matrix_free(X) else make_kernel(design, weight)
+        return wide_system(design, weight, alpha, kernel)
+    if is_matrix_free(X):
+        return System(describe(X, weight, intercept=intercept), weight, alpha, None, None)
     # A shift only has to be near the mean, and the Gram matrix has the variances.
     sample = jnp.append(jnp.arange(0, len(X), -(-len(X) // SHIFT_SAMPLE)), jnp.argmax(weight))
     design = replace(describe(pick_rows(X, sample), weight[sample], intercept=intercept), X=X)

@@ -21,9 +21,9 @@ from jaxlin._core.sparse import is_matrix_free
 from jaxlin._solvers import gram, ridge_derivatives
 from jaxlin._solvers.derivatives import Rule, optimum, refined, with_derivative_of
 from jaxlin._solvers.factor import factorise
-from jaxlin._solvers.kernel import centred_rows, is_wide
+from jaxlin._solvers.kernel import Kernel, is_wide, make_kernel
 from jaxlin._solvers.lagrangian import bias_interval
-from jaxlin._solvers.ridge_system import System, make_system
+from jaxlin._solvers.ridge_system import make_system, wide_system
 from jaxlin._solvers.systems import Saddle, solve_tall_constraints
 
 
@@ -39,6 +39,7 @@ class _Constants(NamedTuple):
     on_margin: Array
     weight: Array
     """The costs of the rows on the margin, which share a dual in that proportion."""
+    kernel: Kernel | None
 
 
 def _lagrangian(unknowns: Saddle, inputs: _Inputs, constants: _Constants) -> Array:
@@ -52,11 +53,12 @@ def _lagrangian(unknowns: Saddle, inputs: _Inputs, constants: _Constants) -> Arr
 def _solve(constants: _Constants, product: Any, wanted: Saddle) -> Saddle:
     design, weight = constants.design, constants.weight
     zero = jnp.zeros((), weight.dtype)
-    if is_wide(design.X) or is_matrix_free(design.X):
-        rows = centred_rows(design, weight)
-        system = System(design, weight, zero[None], rows, None if rows.Z is None else rows.gram())
+    if constants.kernel is not None or is_matrix_free(design.X):
+        system = wide_system(design, weight, zero[None], constants.kernel)
         solution = ridge_derivatives.solve_wide(
-            ridge_derivatives.Constants(design, rows, system.factor_at(zero)), product, wanted
+            ridge_derivatives.Constants(design, system.rows, system.factor_at(zero)),
+            product,
+            wanted,
         )
     else:
         factor = factorise(gram.column_gram(design, weight, few_rows=True), zero, many=False)
@@ -75,7 +77,16 @@ def _solve(constants: _Constants, product: Any, wanted: Saddle) -> Saddle:
 _HINGE = Rule(_lagrangian, _solve, _lagrangian)
 
 
+def shared_kernel(X: Matrix, weight: Array, *, intercept: bool) -> tuple[Design, Kernel] | None:
+    """For wide data, what the derivatives of all lanes share with the solver."""
+    if not is_wide(X) or is_matrix_free(X):
+        return None
+    design = describe(X, weight, intercept=intercept)
+    return design, make_kernel(design, weight)
+
+
 def attach_hinge(
+    shared: tuple[Design, Kernel] | None,
     X: Matrix,
     y: Array,
     costs: Array,
@@ -89,16 +100,16 @@ def attach_hinge(
     fixed_X, fixed_costs = lax.stop_gradient((X, costs))
     at_bound = dual >= fixed_costs * (1 - 8 * epsilon(dual.dtype))
     on_margin = (dual > 0) & ~at_bound
-    shortfall = 1 - y * model(fixed_X)
-    inside = jnp.where(fixed_costs > 0, at_bound, (shortfall > 0) & jnp.isfinite(shortfall))
     # With no row on the margin any one row will do: the solve's answer is not used.
     held = jnp.where(on_margin.any(), on_margin, jnp.arange(len(y)) == jnp.argmax(fixed_costs))
     weight = jnp.where(held, fixed_costs / fixed_costs.max(), 0)
-    design = describe(fixed_X, weight, intercept=intercept)
+    design, kernel = shared or (describe(fixed_X, weight, intercept=intercept), None)
+    shortfall = 1 - y * design.scores(design.from_model(model), differentiable=True)
+    inside = jnp.where(fixed_costs > 0, at_bound, (shortfall > 0) & jnp.isfinite(shortfall))
     start = Saddle(
         design.from_model(model)[None, None], jnp.where(on_margin, y * dual, 0)[None, None]
     )
-    constants = _Constants(design, y, inside, on_margin, weight)
+    constants = _Constants(design, y, inside, on_margin, weight, kernel)
     unknowns, objective = optimum(_HINGE, start, objective, _Inputs(X, costs), constants)
     theta = unknowns.theta[0, 0]
     if intercept:

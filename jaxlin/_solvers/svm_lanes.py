@@ -8,7 +8,7 @@ from jax import Array
 from jaxlin._core.data import in_range
 from jaxlin._core.matrix import Matrix
 from jaxlin._core.model import Linear
-from jaxlin._core.precision import divide
+from jaxlin._core.precision import divide, epsilon
 from jaxlin._core.result import Fit, Status, first_status, void_unless
 
 # After a jump in C by more than this factor, a cold start beats the neighbour's optimum.
@@ -38,6 +38,13 @@ class Goal(NamedTuple):
     """How many objectives to record."""
     accuracy: Array | None = None
     """If given, also aim for this squared relative error in `w`, which is at most twice the gap."""
+
+    def target(self, squared_norm: Array, objective: Array) -> Array:
+        """The relative gap that gives both the tolerance and the accuracy."""
+        if self.accuracy is None:
+            return self.tol
+        least = epsilon(self.tol.dtype) ** 1.5
+        return jnp.clip(self.accuracy * squared_norm / objective, least, self.tol)
 
 
 class Setup(NamedTuple):

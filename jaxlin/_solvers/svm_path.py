@@ -105,8 +105,9 @@ def solve_path(
             state = newton.State(point, share, dual_sum, state.curvature)
             allowed = jnp.where(lane.pending, max_steps - lane.steps, 0)
             state, outcome = newton.solve(problem, state, tol, allowed, sharp=sharp)
+            end, doubt = state.point, DOUBT_GROWTH ** number.astype(X.dtype)
             theta, share = lagrangian.polish(
-                problem, state.point, DOUBT_GROWTH ** number.astype(X.dtype)
+                problem, end.theta, end.shortfall, problem.clip(end.trial), doubt
             )
             theta = jnp.where(outcome.done, theta, outcome.best)
             result = theta, cost * setup.weight * share, state.point.stiffness, outcome.steps

@@ -6,6 +6,7 @@ only its own steps. An accelerator runs as many at once as its memory holds.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,9 +15,13 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from jaxlin._core import device
+from jaxlin._core.matrix import Matrix
 from jaxlin._core.result import Fit
-from jaxlin._core.sharded import by_strength
-from jaxlin._core.sparse import is_matrix_free
+from jaxlin._core.rows import in_any_lane, is_small, map_groups, only_if, select_lanes
+from jaxlin._core.sharded import ShardedMatrix, by_strength
+from jaxlin._core.sparse import SparseMatrix, is_matrix_free
+from jaxlin._solvers import active_set, dual_gradients
+from jaxlin._solvers.kernel import is_wide
 from jaxlin._solvers.svm_lanes import Goal, Options, Start, Task
 from jaxlin._solvers.svm_path import solve_path
 from jaxlin._solvers.svm_sweep import by_default, sweep
@@ -31,17 +36,32 @@ LANE_MATRICES = 6
 
 Solver = Callable[[Task, Array, Start | None, Array, Array], Fit]
 """From a task, a grid of C, a warm start, the tolerance and the step limit."""
+DualMethod = Callable[[Options, Task, Array, Goal], tuple[Fit, Array]]
+
+
+def dual_method(X: Matrix) -> DualMethod | None:
+    """The quick method to try first, if there is one for this `X`. Its targets batch well."""
+    if isinstance(X, ShardedMatrix):
+        return None
+    if isinstance(X, SparseMatrix):
+        return dual_gradients.solve
+    return active_set.solve if is_wide(X) and is_small(len(X)) else None
 
 
 def exact_solver(options: Options, *, sharp: bool) -> Solver:
     """With `sharp`, the support vectors are exact, as a derivative needs."""
 
-    def solve(task: Task, C: Array, start: Start | None, tol: Array, max_steps: Array) -> Fit:
-        exact = sharp or math.prod(task.X.shape) <= ALWAYS_SHARP
-        goal = Goal(tol, max_steps, accuracy=tol * (SHARP_ACCURACY if exact else 1))
+    def is_sharp(task: Task) -> bool:
+        return sharp or math.prod(task.X.shape) <= ALWAYS_SHARP
+
+    def aim(task: Task, tol: Array, max_steps: Array) -> Goal:
+        return Goal(tol, max_steps, accuracy=tol * (SHARP_ACCURACY if is_sharp(task) else 1))
+
+    def solve(task: Task, C: Array, start: Start | None, *limits: Array) -> Fit:
+        goal = aim(task, *limits)
 
         def follow(C: Array, start: Start | None) -> Fit:
-            return solve_path(options, task, C, start, goal, sharp=exact)
+            return solve_path(options, task, C, start, goal, sharp=is_sharp(task))
 
         def solve_grid(C: Array, start: Start | None) -> Fit:
             if is_matrix_free(task.X):
@@ -50,7 +70,32 @@ def exact_solver(options: Options, *, sharp: bool) -> Solver:
 
         return by_strength(solve_grid, task.X, C, start)
 
-    return _with_frugal_vmap(solve)
+    def finish(task: Task, C: Array, known: tuple[Fit, Array], *limits: Array) -> Fit:
+        fit, final = known
+        # A C of NaN takes no steps.
+        rest = task, jnp.where(final, jnp.nan, C), None, *limits
+        return only_if(~final.all(), lambda fit: select_lanes(final, fit, solve(*rest)), fit)
+
+    def dual_first(task: Task, C: Array, start: Start | None, *limits: Array) -> Fit:
+        method = dual_method(task.X)
+        if start is not None or method is None:
+            return _with_frugal_vmap(solve)(task, C, start, *limits)
+        fit, final = method(options, task, C, aim(task, *limits))
+        rest = partial(_with_frugal_vmap(finish), task, C, (fit, final), *limits)
+        return lax.cond(in_any_lane(~final.all()), rest, lambda: fit)
+
+    return dual_first
+
+
+def targets_at_once(X: Matrix, targets: int, grid: int) -> int:
+    """How many targets to solve in step."""
+    if dual_method(X) is None:
+        return 1
+    if isinstance(X, SparseMatrix):
+        entries = LANE_VECTORS * len(X) + 4 * len(X.by_column.owner)
+    else:
+        entries = grid * (LANE_MATRICES * len(X) ** 2 + 4 * X.shape[1])
+    return device.lanes_at_once(targets, entries * X.dtype.itemsize)
 
 
 def _at_once(task: Task, lanes: int, grid: int = 1) -> int:
@@ -71,7 +116,7 @@ def _in_runs(
     return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[jnp.argsort(order)], fits)
 
 
-def _with_frugal_vmap(solve: Solver) -> Solver:
+def _with_frugal_vmap(solve: Callable[..., Fit]) -> Callable[..., Fit]:
     """Give a solver a `vmap` that keeps one `X` and a bounded number of square matrices."""
     frugal = custom_vmap(solve)
 
@@ -95,7 +140,7 @@ def _with_frugal_vmap(solve: Solver) -> Solver:
             fits = lax.map(lambda lane: frugal(*lane_arguments(lane)), varying)
         else:
             together = _at_once(task, size, C.shape[-1])
-            fits = lax.map(lambda lane: solve(*lane_arguments(lane)), varying, batch_size=together)
+            fits = map_groups(lambda lane: solve(*lane_arguments(lane)), varying, together)
         return fits, jax.tree.map(lambda _: True, fits)
 
     return frugal

@@ -15,7 +15,7 @@ from jaxlin._core import device
 from jaxlin._core.design import describe
 from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit
-from jaxlin._core.rows import select_lanes
+from jaxlin._core.rows import map_groups, select_lanes
 from jaxlin._core.sparse import SparseMatrix
 from jaxlin._solvers import quasi_newton
 from jaxlin._solvers.certificate import certify
@@ -94,7 +94,7 @@ def sweep(
         lanes, diverged = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], results)
     else:
         group = device.lanes_at_once(len(C), LANE_VECTORS * sum(X.shape) * y.itemsize, LEAST_GROUP)
-        lanes, diverged = lax.map(run, inputs, batch_size=group)
+        lanes, diverged = map_groups(run, inputs, group)
     model = design.to_model(lanes.end.theta)
     costs = setup.costs[:, None] * setup.weight[None]
     dual = costs * lanes.end.share

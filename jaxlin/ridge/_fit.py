@@ -85,7 +85,7 @@ def by_weighting(targets: Targets, work: Callable[[Array, Array, Array], Tree]) 
     def alone(y: Array, weight: Array, valid: Array) -> Tree:
         return jax.tree.map(lambda leaf: leaf[:, 0], work(y[None], weight, valid[None]))
 
-    return targets.map(alone, in_turn=True)
+    return targets.map(alone, at_once=1)
 
 
 def usable_alpha(alpha: Array) -> Array:

@@ -33,8 +33,8 @@ from jaxlin._solvers.derivatives import (
     plain_unless_differentiated,
     with_derivative_of,
 )
-from jaxlin._solvers.svm_lanes import Options, Start, Task
-from jaxlin._solvers.svm_schedule import exact_solver
+from jaxlin._solvers.svm_lanes import Options, Start, Task, prepare
+from jaxlin._solvers.svm_schedule import exact_solver, targets_at_once
 from jaxlin.svm._objective import Loss, is_squared
 
 MAX_STEPS = 3000
@@ -94,15 +94,18 @@ def solve(
             exact_solver(options, sharp=False), partial(_differentiable, options), *arguments
         )
 
-    return shape_lanes(targets.map(solve_target, start, in_turn=True), data, C)
+    at_once = targets_at_once(data.X, len(targets.y), C.size)
+    return shape_lanes(targets.map(solve_target, start, at_once=at_once), data, C)
 
 
 def _differentiable(options: Options, task: Task, C: Array, *rest: Any) -> Fit:
     fixed: Any = lax.stop_gradient((task, C, *rest))
     fit = exact_solver(options, sharp=True)(*fixed)
-    attach = (
-        svm_derivatives.attach_squared_hinge if options.squared else svm_derivatives.attach_hinge
-    )
+    attach: Any = svm_derivatives.attach_squared_hinge
+    if not options.squared:
+        weight = prepare(*fixed[:2], intercept=options.intercept).weight
+        shared = svm_derivatives.shared_kernel(fixed[0].X, weight, intercept=options.intercept)
+        attach = partial(svm_derivatives.attach_hinge, shared)
     (X, weight, C), y = gated(task.X, task.weight, C), lax.stop_gradient(task.y)
 
     def attach_lane(lane: tuple[Fit, Array]) -> Fit:

@@ -119,4 +119,4 @@ def _sweep(
 
     # Targets go together, sharing each product, unless each needs long vectors or a d×d matrix.
     in_turn = is_matrix_free(data.X) or targets.weight.ndim == 2
-    return shape_lanes(targets.map(train_target, start, in_turn=in_turn), data, C)
+    return shape_lanes(targets.map(train_target, start, at_once=1 if in_turn else None), data, C)
