@@ -129,24 +129,38 @@ class Choice(NamedTuple):
     at_edge: Array
 
 
+def best_lanes(scores: Any, status: Any) -> Any:
+    """Which of the `(K, *T)` scores tie for the best among those that converged in every fold.
+
+    `status` is `(F, K, ...)`. NumPy arrays stay in NumPy, which keeps float64 and compiles nothing.
+    """
+    xp = np if isinstance(scores, np.ndarray) else jnp
+    converged = (status <= Status.ONE_CLASS.value).all(axis=0)
+    sound = converged.reshape(*scores.shape, -1).all(axis=-1) & ~xp.isnan(scores)
+    # With no sound lane, the best of the others still beats an arbitrary one; the caller warns.
+    eligible = xp.where(sound.any(axis=0, keepdims=True), sound, ~xp.isnan(scores))
+    ranked = xp.where(eligible, scores, -np.inf)
+    return ranked == ranked.max(axis=0, keepdims=True)
+
+
+def is_at_edge(strengths: Any, best: Any) -> Any:
+    """Whether some target has none of its `best` lanes, `(K, *T)`, inside the grid."""
+    # Nothing lies beyond an alpha of zero.
+    inside = (strengths < strengths.max()) & ((strengths > strengths.min()) | (strengths == 0))
+    found = (best.reshape(len(strengths), -1) & inside[:, None]).any(axis=0)
+    return ~found.all() & (len(strengths) > 2)
+
+
 @partial(jax.jit, static_argnames="larger_is_simpler")
 def choose(
     strengths: Array, fold_scores: Array, status: Array, *, larger_is_simpler: bool
 ) -> Choice:
     """The best lane that converged in every fold. A tie goes to the simpler model."""
     scores = jnp.nanmean(fold_scores, axis=0)
-    converged = (status <= Status.ONE_CLASS.value).all(axis=0)
-    sound = converged.reshape(*scores.shape, -1).all(axis=-1) & ~jnp.isnan(scores)
-    # With no sound lane, the best of the others still beats an arbitrary one; the caller warns.
-    eligible = jnp.where(sound.any(axis=0, keepdims=True), sound, ~jnp.isnan(scores))
-    ranked = jnp.where(eligible, scores, -jnp.inf)
+    best = best_lanes(scores, status)
     grid = strengths.reshape(-1, *(1,) * (scores.ndim - 1))
-    best = ranked == ranked.max(axis=0, keepdims=True)
     index = jnp.argmax(jnp.where(best, grid if larger_is_simpler else -grid, -jnp.inf), axis=0)
-    # Nothing lies beyond an alpha of zero.
-    interior = (grid < grid.max()) & ((grid > grid.min()) | (grid == 0))
-    at_edge = ~(best & interior).any(axis=0) & (len(strengths) > 2)
-    return Choice(scores, index, strengths[index], at_edge.any())
+    return Choice(scores, index, strengths[index], is_at_edge(strengths, best))
 
 
 def warn_at_edge(choice: Choice, name: str) -> None:

@@ -9,7 +9,8 @@ import numpy as np
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 
-from jaxlin import Fit, GridEdgeWarning, Linear, Status
+from jaxlin import Fit, GridEdgeWarning, Linear
+from jaxlin._shared.selection import best_lanes, is_at_edge
 from jaxlin.estimators._base import LinearEstimator
 
 
@@ -77,16 +78,12 @@ def choose(scores: np.ndarray, status: Any) -> int:
     scored = ~np.isnan(scores)
     if not scored.any():
         raise ValueError("Every strength scored NaN. Use larger folds, or another scoring.")
-    converged = (status <= Status.ONE_CLASS).swapaxes(0, 1).reshape(len(scores), -1).all(axis=1)
-    eligible = np.flatnonzero(scored & converged if (scored & converged).any() else scored)
-    return int(eligible[scores[eligible].argmax()])
+    return int(np.argmax(best_lanes(scores, status) & scored))
 
 
 def warn_at_edge(name: str, grid: np.ndarray, scores: np.ndarray, best: Any, remedy: str) -> None:
     """Warn unless a strength inside the grid does as well as `best`. `scores` is `(K, *T)`."""
-    # Nothing lies beyond an alpha of zero.
-    inside = (grid < grid.max()) & ((grid > grid.min()) | (grid == 0))
-    if len(grid) > 2 and not (scores[inside] >= best).any(axis=0).all():
+    if is_at_edge(grid, scores >= best):
         warnings.warn(
             f"The best value is at the edge of {name}. Extend the grid, or pass {remedy} for one "
             "that follows the data's scale.",
