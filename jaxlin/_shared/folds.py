@@ -53,6 +53,15 @@ def _from_count(y: Array, weight: Array | None, count: int, stratified: bool) ->
     return Folds(~validation, validation)
 
 
+def shuffled_folds(rows: int, count: int, seed: int, classes: np.ndarray | None = None) -> Folds:
+    """For rows that may be sorted: shuffle them, then deal them out, class by class if given."""
+    order = np.random.default_rng(seed).permutation(rows)
+    if classes is not None:
+        order = order[np.argsort(classes[order], kind="stable")]
+    validation = np.argsort(order) % count == np.arange(count)[:, None]
+    return Folds(~validation, validation)
+
+
 def _from_pairs(folds: Any, rows: int) -> Folds:
     try:
         pairs = [(train, validation) for train, validation in folds]

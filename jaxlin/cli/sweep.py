@@ -10,8 +10,11 @@ import jax
 import numpy as np
 
 from jaxlin import ConvergenceWarning, Fit, Linear, Predictor, Status, svm
-from jaxlin._core.data import check_data
+from jaxlin._core import checks
+from jaxlin._core.data import Data, check_data
+from jaxlin._core.matrix import as_matrix
 from jaxlin._shared import scoring, selection
+from jaxlin._shared.folds import shuffled_folds
 from jaxlin.cli.dataset import Dataset
 from jaxlin.cli.progress import Progress
 from jaxlin.cli.settings import Settings
@@ -89,8 +92,8 @@ def run_sweep(dataset: Dataset, settings: Settings) -> Sweep:
         f"{lanes:,} models of {len(y):,} rows" + (f" and {steps:,} steps" if steps else ""),
         "Use fewer strengths, classes or steps.",
     )
-    fold = assign_folds(dataset, settings.folds, settings.seed)
-    trains = [*(fold != number for number in range(settings.folds)), everything]
+    folds = shuffled_folds(len(y), settings.folds, settings.seed, dataset.y if labels else None)
+    trains = [*folds.train, everything]
     with Progress(len(solvers) * len(trains)) as progress:
         runs = {
             name: _run(name, solver, dataset, y, strengths, trains, scorer, progress)
@@ -115,14 +118,6 @@ def run_sweep(dataset: Dataset, settings: Settings) -> Sweep:
     return Sweep(settings, dataset, strengths, scorer.__name__, runs, best, predictor)
 
 
-def assign_folds(dataset: Dataset, count: int, seed: int) -> np.ndarray:
-    """Each row's fold. Files are often sorted, so rows are shuffled, then dealt out by class."""
-    order = np.random.default_rng(seed).permutation(len(dataset.y))
-    if dataset.classes is not None:
-        order = order[np.argsort(dataset.y[order], kind="stable")]
-    return np.argsort(order) % count
-
-
 def _run(
     name: str,
     solver: Solver,
@@ -136,14 +131,15 @@ def _run(
     labels, scores, status = dataset.classes is not None, [], []
     for number, train in enumerate(trains, 1):
         progress.start(f"{name}, " + ("all rows" if train.all() else f"fold {number}"))
-        X = dataset.encoding(train)(dataset.rows)
+        # Converted once, for the fit and the scores. The solver checks it.
+        X = jax.device_put(checks.cast(as_matrix(dataset.encoding(train)(dataset.rows)), float))
         with warnings.catch_warnings():
             # The failures of all folds are reported together.
             warnings.simplefilter("ignore", ConvergenceWarning)
             fit = jax.device_get(solver(X, y, strengths, sample_weight=train.astype(float)))
         status.append(fit.status)
         if not train.all():
-            held_out = check_data(X, y, (~train).astype(float), labels=labels)
+            held_out = Data(X, y, (~train).astype(float), finite=True)
             scores.append(
                 selection.score_lanes(scorer, fit.model, held_out, labels=labels, per_target=False)
             )

@@ -16,13 +16,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import jaxlin
+from jaxlin._shared.folds import shuffled_folds
 from jaxlin.cli import figures, progress, solvers
-from jaxlin.cli.dataset import prepare
 from jaxlin.cli.main import main
-from jaxlin.cli.settings import OPTIONS, Settings, flag, gather
-from jaxlin.cli.sweep import assign_folds
-from jaxlin.files.reading import read
-from jaxlin.files.table import Dialect
+from jaxlin.cli.settings import OPTIONS, flag, gather
 
 ROOT = Path(__file__).parents[2]
 SHARED = Path(os.environ.get("JAXLIN_DATA", ROOT.parent / "shared" / "data"))
@@ -107,11 +104,9 @@ def test_each_fold_is_standardised_and_filled_from_its_training_rows(run):
     holes[::7, 0], holes[3, 1] = np.nan, 1e6
     write(a=holes[:, 0], b=holes[:, 1], y=SIGNAL)
     run(*RIDGE, "--missing", "fill")
-    settings = Settings(target="y", model="ridge", missing="fill")
-    fold = assign_folds(prepare(read("d.csv", Dialect()), settings), 5, 0)
+    folds = shuffled_folds(ROWS, 5, seed=0)
     for row in summary()["results"]:
-        for number, score in enumerate(row["fold_scores"]):
-            train = fold != number
+        for train, score in zip(folds.train, row["fold_scores"], strict=True):
             Z = np.nan_to_num(StandardScaler().fit(holes[train]).transform(holes))
             error = Ridge(row["alpha"]).fit(Z[train], SIGNAL[train]).predict(Z) - SIGNAL
             assert score == pytest.approx(-np.mean(error[~train] ** 2), rel=1e-7)
