@@ -42,13 +42,15 @@ def main(verb: str = "", *arguments: str) -> None:
         print(__doc__)
     elif verb == "test":
         install("test")
-        python("-m", "pytest", "--numprocesses=auto", "--maxprocesses=8", *arguments, cwd=ROOT)
+        # Neighbouring tests share compiled programs, and `worksteal` keeps them on one worker.
+        workers = "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal"
+        python("-m", "pytest", *workers, *arguments, cwd=ROOT)
     elif verb == "lint":
         install("lint")
         for command in ("ruff", "check"), ("ruff", "format", "--check"), ("mypy",):
             python("-m", *command, cwd=ROOT)
     elif verb.endswith(".py"):
-        install("bench" if Path(verb).stem == "benchmark" else "examples")
+        install({"benchmark": "bench", "stress": "test"}.get(Path(verb).stem, "examples"))
         python(verb, *arguments)
     else:
         install("all")

@@ -35,9 +35,9 @@ def costs(C, y, weight):
     return C * weight / weight.sum()
 
 
-def svm_objective(w, b, X, y, C, weight=None, squared=False):
-    w = np.asarray(w, float)
-    slack = np.maximum(0, 1 - y * (np.asarray(X, float) @ w + float(b)))
+def svm_objective(w, b, X, y, C, weight=None, squared=False, dtype=float):
+    w = np.asarray(w, dtype)
+    slack = np.maximum(0, 1 - y * (np.asarray(X, dtype) @ w + float(b)))
     return w @ w / 2 + costs(C, y, weight) @ slack ** (2 if squared else 1)
 
 
@@ -55,6 +55,14 @@ def svm_gap(fit, X, y, C, weight=None, squared=False):
 
 def svm_qp(X, y, C, weight=None, squared=False, intercept=True):
     """`(w, b, objective)` of the constrained form with slack variables, by Clarabel."""
+    return svm_bracket(X, y, C, weight, squared, intercept)[:3]
+
+
+def svm_bracket(X, y, C, weight=None, squared=False, intercept=True, unit=1.0):
+    """`svm_qp`, and then Clarabel's lower bound on the optimum, or 0 if it did not finish.
+
+    Its tolerance is absolute for objectives below `unit`.
+    """
     X, cost = np.asarray(X, float), costs(C, y, weight)
     rows, signs, cost = X[cost > 0], y[cost > 0], cost[cost > 0]
     mean = rows.mean(axis=0) * intercept
@@ -68,15 +76,18 @@ def svm_qp(X, y, C, weight=None, squared=False, intercept=True):
     settings.verbose = False
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-13
     limits, cones = np.r_[-np.ones(n), np.zeros(n)], [clarabel.NonnegativeConeT(2 * n)]
-    P = sp.diags(curvature, format="csc")
-    x = np.array(clarabel.DefaultSolver(P, linear, bounds, limits, cones, settings).solve().x)
+    P = sp.diags(curvature / unit, format="csc")
+    solution = clarabel.DefaultSolver(P, linear / unit, bounds, limits, cones, settings).solve()
+    finished = solution.status == clarabel.SolverStatus.Solved
+    x, lower = np.array(solution.x), solution.obj_val_dual * unit if finished else 0.0
     w = x[:d] / scale
     b = x[d] * intercept - w @ mean
     # The squared hinge is ridge on the rows inside the margin, which sharpens Clarabel's answer.
     for room in (1e-2, *[1e-12] * 7) * squared:
         inside = cost * (signs * (rows @ w + b) < 1 + room)
-        w, b = ridge_solution(rows, signs, 0.5, inside, intercept)
-    return w, b, svm_objective(w, b, X, y, C, weight, squared)
+        if inside.any():
+            w, b = ridge_solution(rows, signs, 0.5, inside, intercept)
+    return w, b, svm_objective(w, b, X, y, C, weight, squared), lower
 
 
 def ridge_solution(X, y, alpha, weight=None, intercept=True):

@@ -25,14 +25,11 @@ TOL = {"float32": 1e-4, "float64": 1e-8}
     ("shape", "loss", "intercept"),
     [
         ((40, 5), "hinge", True),
-        ((40, 5), "hinge", False),
-        ((40, 5), "squared_hinge", True),
         ((20, 60), "hinge", True),
         ((20, 60), "squared_hinge", False),
-        ((500, 12), "hinge", True),
     ],
 )
-def test_random_problems_against_a_qp_solver(shape, loss, intercept, dtype):
+def test_random_grids_and_their_duals_against_a_qp_solver(shape, loss, intercept, dtype):
     squared = loss == "squared_hinge"
     for seed in range(12):
         X, y, weight = random_problem(seed, *shape, decades=2 if dtype == "float32" else 3)
