@@ -1,8 +1,26 @@
+import os
+
 import jax
 import pytest
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 pytest.register_assert_rewrite("references")
+
+
+def pytest_configure(config):
+    """Share compiled programs among workers, subprocesses and runs; `--cache-clear` drops them.
+
+    An entry's key covers the whole program and JAX's version, so none can be stale.
+    """
+    if not hasattr(config, "cache"):
+        return
+    settings = {
+        "jax_compilation_cache_dir": str(config.cache.mkdir("jax")),
+        "jax_persistent_cache_min_compile_time_secs": 0.1,
+    }
+    for name, value in settings.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
 
 
 @pytest.fixture
