@@ -1,6 +1,7 @@
 """Time jaxlin beside its peers: `python scripts/benchmark.py DATA_FOLDER [SUITE ...]`.
 
 Every contestant runs alone in a fresh process, so its first call and its peak memory are its own.
+The survey is too broad for that, and shares one process.
 """
 
 import argparse
@@ -10,9 +11,10 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import heads, interfaces, regression, sweeps, text
+from benchmarks import heads, interfaces, regression, survey, sweeps, text
 from benchmarks.contest import Suite, run_case
 from benchmarks.data import Library
+from benchmarks.survey_table import run_survey
 
 SUITES: dict[str, Suite] = {
     "sweep": sweeps.hinge,
@@ -25,6 +27,7 @@ SUITES: dict[str, Suite] = {
     "heads": heads.cases,
     "sparse": text.cases,
     "interfaces": interfaces.cases,
+    "survey": survey.cases,
 }
 
 
@@ -45,6 +48,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as cache:
         library = Library(options.data, Path(cache))
         for suite in options.suites or SUITES:
+            if suite == "survey":
+                run_survey(SUITES[suite], library, options.cases, options.skip, options.timeout)
+                continue
             for case in SUITES[suite](library):
                 if re.search(options.cases, case.title):
                     run_case(case, options.skip, options.timeout)

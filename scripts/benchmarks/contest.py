@@ -13,11 +13,7 @@ from joblib.externals.loky import ProcessPoolExecutor
 
 from benchmarks.data import Library
 
-# Warm calls repeat for this long, within these counts, and the median is reported.
-REPEAT_SECONDS = 1.5
-REPEATS = range(3, 50)
-# A contestant that takes this long is timed once, compilation included.
-ONCE_SECONDS = 15.0
+MOST_REPEATS = 50
 # Adam has no stopping rule, so its time is whatever number of steps it is given.
 NOT_PEERS = "jaxlin|vmapped Adam"
 
@@ -32,9 +28,20 @@ class Case(NamedTuple):
     """Names that start with "jaxlin" are compared with the fastest peer."""
     judge: Callable[..., str] = lambda *_: ""
     """From a result and the data to a note on its accuracy."""
+    group: str = ""
+    """The survey gives the geometric mean of each group's speed-ups."""
 
 
 Suite = Callable[[Library], Iterator[Case]]
+
+
+class Pace(NamedTuple):
+    """Warm calls repeat `least` times, and then until `seconds` are spent. The median counts."""
+
+    least: int = 3
+    seconds: float = 1.5
+    once_above: float = 15.0
+    """A contestant that takes this many seconds is timed once, compilation included."""
 
 
 class Timing(NamedTuple):
@@ -52,7 +59,7 @@ def _memory(field: str) -> float:
     return 1024 * float(found[1]) if found else np.nan
 
 
-def _measure(case: Case, name: str) -> Timing:
+def measure(case: Case, name: str, pace: Pace) -> Timing:
     warnings.simplefilter("ignore")
     data = case.load()
     call = case.contestants[name](*data)
@@ -66,12 +73,12 @@ def _measure(case: Case, name: str) -> Timing:
 
     first, result = timed()
     memory = (_memory("VmHWM") - before) / 1e6
-    times = [first] if first > ONCE_SECONDS else []
-    while times != [first] and len(times) in range(REPEATS.stop):
+    times = []
+    while first <= pace.once_above and len(times) < MOST_REPEATS:
         times.append(timed()[0])
-        if len(times) >= REPEATS.start and sum(times) > REPEAT_SECONDS:
+        if len(times) >= pace.least and sum(times) > pace.seconds:
             break
-    return Timing(float(np.median(times)), first, memory, case.judge(result, *data))
+    return Timing(float(np.median(times or first)), first, memory, case.judge(result, *data))
 
 
 def run_case(case: Case, skip: str, timeout: float) -> None:
@@ -81,7 +88,7 @@ def run_case(case: Case, skip: str, timeout: float) -> None:
             continue
         pool = ProcessPoolExecutor(1)
         try:
-            timings[name] = pool.submit(_measure, case, name).result(timeout)
+            timings[name] = pool.submit(measure, case, name, Pace()).result(timeout)
         except (TimeoutError, ImportError, FileNotFoundError) as error:
             print(f"{case.title}: {name} did not run: {error!r}")
         finally:
