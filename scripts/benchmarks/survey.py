@@ -31,7 +31,7 @@ def cases(library: Library) -> Iterator[Case]:
     yield svm_case("fit", "eager", Generated(150, 10))
     yield svm_case("fit", "eager", Generated(8000, 60))
     yield svm_case("fit", "eager", Generated(30000, 100))
-    yield svm_case("fit", "eager", Generated(500, 500))
+    yield svm_case("fit", "eager", Generated(800, 800))
     yield svm_case("fit", "eager", Generated(200, 5000, DOUBLE))
     yield svm_case("fit", "eager", Generated(10000, 50000, entries_a_row=50))
     yield svm_case("fit", "eager", letter(26, rows=5000))
