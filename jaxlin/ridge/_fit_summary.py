@@ -1,0 +1,57 @@
+"""The exact ridge fit from a summary of the rows."""
+
+from functools import partial
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from jaxlin._core import checks
+from jaxlin._core.compilation import solver
+from jaxlin._core.data import Data, Targets, check_strength, shape_lanes
+from jaxlin._core.result import Fit, warn_on_failure
+from jaxlin._solvers import moment_ridge
+from jaxlin._solvers.derivatives import refuse_derivative
+from jaxlin.ridge._fit import MAX_STEPS, report, usable_alpha
+from jaxlin.ridge._summary import NO_DERIVATIVE, Summary, check_summary
+
+
+def fit_summary(
+    summary: Summary,
+    alpha: Float[ArrayLike, "*K"] = 0.0,
+    *,
+    fit_intercept: bool = True,
+    tol: float | None = None,
+    max_steps: int = MAX_STEPS,
+) -> Fit:
+    """`ridge.fit` on the rows that `summary` stands for, at a cost that their number does not set.
+
+    The gap allows for the summary's rounding. The result has no derivative.
+    """
+    dtype = check_summary("summary", summary).dtype
+    strength = check_strength("alpha", alpha, dtype, zero_allowed=True)
+    if (
+        not checks.is_traced(summary.moments.weight.high)
+        and summary.moments.weight.high.item() == 0
+    ):
+        raise ValueError("summary has no row of positive weight; merge it with one that has.")
+    limits = checks.tolerance(tol, dtype), jnp.int32(checks.count("max_steps", max_steps))
+    result = _guarded(checks.flag("fit_intercept", fit_intercept), summary, strength, *limits)
+    warn_on_failure(result.status, result.gap, "ridge.fit_summary")
+    return result
+
+
+@solver(0)
+def _guarded(intercept: bool, *arguments: object) -> Fit:
+    return refuse_derivative(partial(_solve, intercept), NO_DERIVATIVE, *arguments)
+
+
+def _solve(intercept: bool, summary: Summary, alpha: Array, tol: Array, max_steps: Array) -> Fit:
+    moments = summary.moments
+    solution = moment_ridge.solve(moments, usable_alpha(alpha), max_steps, intercept=intercept)
+    # No rows are left, but the lanes are laid out as theirs would be.
+    y = jnp.zeros((0, *summary.targets))
+    targets = Targets(None, y.T, y, moments.valid & (summary.weight > 0))
+    fit = report(solution, targets, alpha, tol, solution.steps >= max_steps)
+    return shape_lanes(fit, Data(None, y, None, True), alpha)
