@@ -98,21 +98,26 @@ class LinearLane(NamedTuple):
         penalty = self.penalty * jnp.sum(theta[: design.features] ** 2)
         return inner(self.loss(scores, y), weight) + penalty
 
+    def first_params(self, theta: Array, recipe: Recipe) -> Array | Linear:
+        """What the optimizer sees at the start of a run from `theta`."""
+        if recipe.precondition:
+            return jnp.zeros_like(self.whitening.scale)
+        return self.design.to_model(theta)
+
+    def to_theta(self, start: Array, recipe: Recipe, params: Any) -> Array:
+        if recipe.precondition:
+            return start + self.length * self.whitening.step(params)
+        return self.design.extend(params.w, params.b + inner(params.w, self.design.shift))
+
     def train(
         self, theta: Array, recipe: Recipe, key: Array | None, good_enough: Array | float = -jnp.inf
     ) -> optax_loop.Run:
         """Run `recipe` from `theta`. The result holds a `theta`, and true objectives."""
-        design, unit = self.design, self.unit if recipe.precondition else 1.0
-
-        def to_theta(params: Any) -> Array:
-            if recipe.precondition:
-                return theta + self.length * self.whitening.step(params)
-            return design.extend(params.w, params.b + inner(params.w, design.shift))
-
-        start: Array | Linear = jnp.zeros_like(self.whitening.scale)
+        unit = self.unit if recipe.precondition else 1.0
+        to_theta = partial(self.to_theta, theta, recipe)
         run = optax_loop.run(
             lambda params, batch: self.objective(to_theta(params), batch) / unit,
-            start if recipe.precondition else design.to_model(theta),
+            self.first_params(theta, recipe),
             recipe.choose_optimizer(len(self.whitening.scale)),
             recipe.steps,
             rows=len(self.y),

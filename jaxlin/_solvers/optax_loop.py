@@ -35,6 +35,22 @@ class _Loop(NamedTuple):
     steps: Array
 
 
+def advance(
+    objective: Callable[[Any], Array],
+    optimizer: optax.GradientTransformation,
+    params: Any,
+    state: optax.OptState,
+) -> tuple[Any, optax.OptState, Array]:
+    """One step. Returns the new parameters and state, and the objective before it."""
+    value, grad = jax.value_and_grad(objective)(params)
+    updates, new_state = optax.with_extra_args_support(optimizer).update(
+        grad, state, params, value=value, grad=grad, value_fn=objective
+    )
+    # A line search's state can start in one float type and go on in another.
+    state = jax.tree.map(lambda new, old: jnp.asarray(new, jnp.result_type(old)), new_state, state)
+    return optax.apply_updates(params, updates), state, value
+
+
 def run(
     objective: Objective,
     params: Any,
@@ -47,7 +63,6 @@ def run(
     good_enough: Array | float = -jnp.inf,
 ) -> Run:
     """Take `steps` steps, or stop once a full-batch objective is `good_enough`."""
-    optimizer = optax.with_extra_args_support(optimizer)
     start = objective(params, None)
 
     def step(loop: _Loop) -> _Loop:
@@ -55,20 +70,13 @@ def run(
         if key is not None and batch_size is not None:
             batch = jax.random.randint(jax.random.fold_in(key, loop.steps), (batch_size,), 0, rows)
 
-        def value_fn(params: Any) -> Array:
-            return objective(params, batch)
-
-        value, grad = jax.value_and_grad(value_fn)(loop.params)
-        updates, state = optimizer.update(
-            grad, loop.state, loop.params, value=value, grad=grad, value_fn=value_fn
+        params, state, value = advance(
+            lambda params: objective(params, batch), optimizer, loop.params, loop.state
         )
         better = (value < loop.least) & (batch is None)
         return _Loop(
-            optax.apply_updates(loop.params, updates),
-            # A line search's state can start in one float type and go on in another.
-            jax.tree.map(
-                lambda new, old: jnp.asarray(new, jnp.result_type(old)), state, loop.state
-            ),
+            params,
+            state,
             select_lanes(better, loop.params, loop.best),
             jnp.where(better, value, loop.least),
             loop.history.at[loop.steps].set(value),

@@ -1,17 +1,21 @@
 """The optax sweep of an SVM over C."""
 
 from functools import partial
+from typing import Any
 
+import jax
+import numpy as np
 import optax
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxlin import losses
-from jaxlin._core import checks
-from jaxlin._core.compilation import solver
+from jaxlin._core import checks, slabs
+from jaxlin._core.compilation import at_top_level, solver
 from jaxlin._core.data import Data, by_target, check_data, check_init, check_strength, shape_lanes
 from jaxlin._core.model import Linear
+from jaxlin._core.progress import Progress
 from jaxlin._core.result import Fit, warn_on_failure
 from jaxlin._core.sparse import is_matrix_free
 from jaxlin._shared.training import DEFAULT_STEPS, DEFAULT_TOL, LinearLane, Recipe, check_recipe
@@ -23,6 +27,7 @@ from jaxlin._solvers.svm_sweep import by_default, sweep
 from jaxlin._solvers.whitening import Whitening
 from jaxlin.svm._fit import Options
 from jaxlin.svm._objective import Loss, is_squared
+from jaxlin.svm._train_mapped import check_rows, train_mapped
 
 # Another optimizer's model is judged against duals from the default recipe, which gets this many
 # steps to bring them within this share of the tolerance.
@@ -45,6 +50,7 @@ def train(
     batch_size: int | None = None,
     key: Array | None = None,
     precondition: bool = True,
+    progress: bool | None = None,
 ) -> Fit:
     """Minimise `svm.objective` with optax, for every `C` in one vmapped run.
 
@@ -53,16 +59,54 @@ def train(
 
     Your own `optimizer` takes all `steps`, on the centred and whitened problem unless
     `precondition=False`, and its best iterate is returned. `batch_size` and `key` draw minibatches.
+
+    With `batch_size`, a memory-mapped `X` stays in its file. Passes over the file then prove the
+    gap and, for the default optimizer, finish the job. Such a run reports on standard error if it
+    is long; `progress` turns that on or off.
     """
-    data = check_data(X, y, sample_weight, labels=True)
-    strength = check_strength("C", C, data.X.dtype, zero_allowed=False)
     options = Options(checks.flag("fit_intercept", fit_intercept), is_squared(loss))
-    recipe, key = check_recipe(optimizer, steps, batch_size, key, precondition, len(data.X))
-    start = None if init is None else check_init(init, data, strength)
-    target = checks.tolerance(tol, data.X.dtype, DEFAULT_TOL)
-    result = _guarded(options, recipe, data, strength, start, target, key)
+    shown = None if progress is None else checks.flag("progress", progress)
+    if _stays_in_file(X, batch_size):
+        _require_concrete(y, C, sample_weight, tol, init, key)
+        X, y = np.asarray(checks.numeric("X", X)), checks.numeric("y", y)
+        slabs.check_shapes(X, y)
+        dtype = checks.float_type(X)
+        grid = np.asarray(check_strength("C", C, dtype, zero_allowed=False))
+        recipe, key = check_recipe(optimizer, steps, batch_size, key, precondition, len(X))
+        limit = np.asarray(checks.tolerance(tol, dtype, DEFAULT_TOL))
+        assert key is not None
+        with Progress("svm.train", shown) as meter:
+            rows = check_rows(X, y, sample_weight, meter)
+            result = train_mapped(options, recipe, rows, y.shape[1:], grid, init, limit, key)
+    elif shown:
+        raise ValueError(
+            "progress follows only a run from a file; pass an `np.memmap` and batch_size, or "
+            "leave progress out. Other runs are one compiled call."
+        )
+    else:
+        data = check_data(X, y, sample_weight, labels=True)
+        strength = check_strength("C", C, data.X.dtype, zero_allowed=False)
+        recipe, key = check_recipe(optimizer, steps, batch_size, key, precondition, len(data.X))
+        start = None if init is None else check_init(init, data, strength)
+        target = checks.tolerance(tol, data.X.dtype, DEFAULT_TOL)
+        result = _guarded(options, recipe, data, strength, start, target, key)
     warn_on_failure(result.status, result.gap, "svm.train")
     return result
+
+
+def _stays_in_file(X: Any, batch_size: int | None) -> bool:
+    """Whether `X` is mapped, and a batch is only a part of it."""
+    if batch_size is None or slabs.mapping(X) is None or X.ndim != 2:
+        return False
+    return checks.count("batch_size", batch_size) < len(X)
+
+
+def _require_concrete(*arguments: object) -> None:
+    if any(map(checks.is_traced, jax.tree.leaves(arguments))) or not at_top_level():
+        raise TypeError(
+            "X is memory-mapped, and compiled code cannot read a file. Call svm.train outside "
+            "`jit`, `vmap` and `grad`, with a 1-D C for a sweep, or load X with `np.array(X)`."
+        )
 
 
 @solver(0, 1)
