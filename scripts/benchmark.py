@@ -11,7 +11,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import heads, interfaces, regression, survey, sweeps, text
+from benchmarks import accelerator, heads, interfaces, regression, streaming, survey, sweeps, text
 from benchmarks.contest import Suite, run_case
 from benchmarks.data import Library
 from benchmarks.survey_table import run_survey
@@ -28,13 +28,17 @@ SUITES: dict[str, Suite] = {
     "sparse": text.cases,
     "interfaces": interfaces.cases,
     "survey": survey.cases,
+    "streaming": streaming.cases,
+    "accelerator": accelerator.cases,
 }
+# One writes 8 GB and the other wants a GPU.
+ON_REQUEST = "streaming", "accelerator"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder described in docs/benchmarks.md")
-    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}")
     parser.add_argument("--cases", default="", help="run the cases that match this pattern")
     parser.add_argument("--skip", default="^$", help="leave out the contestants that match this")
     parser.add_argument("--timeout", type=float, default=400, help="seconds for one contestant")
@@ -47,7 +51,7 @@ def main() -> None:
     print(f"JAX {version('jax')}, scikit-learn {version('scikit-learn')}, {os.cpu_count()} cores")
     with tempfile.TemporaryDirectory() as cache:
         library = Library(options.data, Path(cache))
-        for suite in options.suites or SUITES:
+        for suite in options.suites or [name for name in SUITES if name not in ON_REQUEST]:
             if suite == "survey":
                 run_survey(SUITES[suite], library, options.cases, options.skip, options.timeout)
                 continue

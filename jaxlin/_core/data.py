@@ -170,9 +170,6 @@ class Targets(NamedTuple):
             y, weight, valid, rest = target
             return solve(y, self.weight if shared else weight, valid, *rest)
 
-        if len(self.y) == 1:
-            only = solve_one(jax.tree.map(lambda leaf: leaf[0], arguments))
-            return jax.tree.map(lambda leaf: leaf[:, None], only)
         results = map_groups(solve_one, arguments, at_once or len(self.y))
         return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), results)
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlin._core.device import block_size
@@ -25,7 +26,7 @@ from jaxlin._core.precision import (
     matmul,
     power_of_two_above,
 )
-from jaxlin._core.rows import fold_blocks, take
+from jaxlin._core.rows import SMALL, fold_blocks, is_small, take
 from jaxlin._core.sharded import Largest, fold_shards, pick_rows
 from jaxlin._core.sparse import SparseMatrix
 
@@ -145,6 +146,20 @@ class _Summary(NamedTuple):
     reach: Largest
 
 
+def _moments(share: Array, rows: Array) -> tuple[Array, Array, Array]:
+    """The columns' weighted sums and sums of squares, and their largest sizes."""
+    if not is_small(len(rows)):
+        return matmul(share, rows), matmul(share, rows * rows), abs(rows).max(axis=0)
+    # Short columns are quicker in one fused pass.
+    terms, zero = share[:, None] * rows, np.zeros((), rows.dtype)
+    return lax.reduce(
+        (terms, terms * rows, abs(rows)),
+        (zero, zero, zero),
+        lambda a, b: (a[0] + b[0], a[1] + b[1], jnp.maximum(a[2], b[2])),
+        (0,),
+    )
+
+
 def origin(X: Matrix, weight: Array, *, intercept: bool) -> Array:
     """A weighted row. Measured from it, a constant column is exactly 0 and no offset is large."""
     if not intercept:
@@ -169,13 +184,12 @@ def describe(X: Matrix, weight: Array, *, intercept: bool) -> Design:
             part = window(share, start, fresh)
             rows = lax.dynamic_slice_in_dim(values, start, len(fresh))
             rows = jnp.where(part[:, None] > 0, rows - start_row[None], 0)
-            return _Summary(
-                summary.first + matmul(part, rows),
-                summary.second + matmul(part, rows * rows),
-                Largest(jnp.maximum(summary.reach.value, abs(rows).max(axis=0))),
-            )
+            first, second, reach = _moments(part, rows)
+            reach = Largest(jnp.maximum(summary.reach.value, reach))
+            return _Summary(summary.first + first, summary.second + second, reach)
 
-        return fold_blocks(add_block, summary, len(values), block_rows(X.shape[1]))
+        size = max(block_rows(X.shape[1]), SMALL)
+        return fold_blocks(add_block, summary, len(values), size)
 
     zero = jnp.zeros_like(start_row)
     summary = fold_shards(add_rows, _Summary(zero, zero, Largest(zero)), values, share)

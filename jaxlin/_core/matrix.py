@@ -1,6 +1,7 @@
 """A dense or sparse `X`: its checks, and its two products with lanes of vectors."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.custom_batching import custom_vmap
+from jax.custom_derivatives import SymbolicZero
 from jax.typing import DTypeLike
 
 from jaxlin._core import checks, sparse
@@ -84,16 +86,18 @@ def map_values(function: Callable[[Array], Array], X: Matrix) -> Matrix:
 def finite_rows(X: Matrix) -> Array:
     X = jax.lax.stop_gradient(X)
     if not isinstance(X, SparseMatrix):
-        return jnp.isfinite(jnp.sum(entries(X) * 0, axis=1))
+        return jnp.isfinite(jnp.sum(entries(X) - entries(X), axis=1))
     return jnp.isfinite(times_rows(jnp.zeros(X.shape[1], X.dtype), X))
 
 
 def times_rows(w: Array, X: Matrix, *, differentiable: bool = False) -> Array:
-    """`w @ X.T`. The quicker forms that solvers use have no reverse-mode derivative."""
+    """`w @ X.T`. The quicker sparse form that solvers use has no reverse-mode derivative."""
     if isinstance(X, SparseMatrix):
         return (X.by_row.times if differentiable else X.by_row.times_by_lane)(w, X.shape[0])
     X = entries(X)
-    return inner(w, X) if differentiable or w.ndim > 1 else _vector_times_rows(w, X)
+    if w.size != w.shape[-1]:
+        return inner(w, X)
+    return _vector_times_rows(w.reshape(-1), X).reshape(*w.shape[:-1], len(X))
 
 
 def combine_rows(coefficients: Array, X: Matrix, *, differentiable: bool = False) -> Array:
@@ -101,17 +105,43 @@ def combine_rows(coefficients: Array, X: Matrix, *, differentiable: bool = False
     if isinstance(X, SparseMatrix):
         product = X.by_column.times if differentiable else X.by_column.times_by_lane
         return product(coefficients, X.shape[1])
-    return matmul(coefficients, entries(X))
+    X = entries(X)
+    if coefficients.size != len(X):
+        return matmul(coefficients, X)
+    return _vector_of_rows(coefficients.reshape(-1), X).reshape(*coefficients.shape[:-1], -1)
 
 
-@custom_vmap
-def _vector_times_rows(w: Array, X: Array) -> Array:
+def _vector_product(
+    alone: Callable[[Array, Array], Array], together: Callable[[Array, Array], Array]
+) -> Callable[[Array, Array], Array]:
+    """`alone`, with a `vmap` that gives the lanes of a shared matrix one product, `together`."""
+    product = custom_vmap(alone)
+
+    @product.def_vmap
+    def by_lane(lanes: int, batched: list[bool], vector: Array, X: Array) -> tuple[Array, bool]:
+        if batched[1]:
+            # XLA would transpose every matrix to suit a shared vector.
+            return jax.vmap(alone)(jnp.broadcast_to(vector, (lanes, vector.shape[-1])), X), True
+        return product(vector[0], X)[None] if lanes == 1 else together(vector, X), True
+
+    bilinear = jax.custom_jvp(lambda vector, X: product(vector, X))
+    bilinear.defjvp(partial(_product_rule, bilinear, together), symbolic_zeros=True)
+    return bilinear
+
+
+def _product_rule(
+    product: Callable[..., Array], plain: Callable[..., Array], primals: Any, tangents: Any
+) -> tuple[Array, Array]:
+    """The derivative uses the plain product, which JAX can transpose."""
+    pairs = (tangents[0], primals[1]), (primals[0], tangents[1])
+    terms = [plain(*pair) for pair in pairs if not any(isinstance(p, SymbolicZero) for p in pair)]
+    return product(*primals), sum(terms[1:], terms[0])
+
+
+def _reduce_rows(w: Array, X: Array) -> Array:
     # JAX 0.12's matrix-vector product on CPU is five times slower than this fused reduction.
     return inner(w, X) if jax.__version_info__ < (0, 11) else jnp.sum(X * w[None], axis=1)
 
 
-@_vector_times_rows.def_vmap
-def _by_lane(lanes: int, batched: list[bool], w: Array, X: Array) -> tuple[Array, bool]:
-    if lanes == 1:
-        return _vector_times_rows(w[0] if batched[0] else w, X[0] if batched[1] else X)[None], True
-    return jax.vmap(inner, [0 if axis else None for axis in batched])(w, X), True
+_vector_times_rows = _vector_product(_reduce_rows, inner)
+_vector_of_rows = _vector_product(matmul, matmul)

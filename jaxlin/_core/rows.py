@@ -122,6 +122,9 @@ def select_lanes(chosen: Array, new: Carry, old: Carry) -> Carry:
 def map_groups(function: Callable[[Any], Carry], lanes: Any, size: int) -> Carry:
     """Map over the lanes, `size` at a time. Unlike `lax.map`, this compiles `function` once."""
     count = len(jax.tree.leaves(lanes)[0])
+    if count == 1:
+        only = function(jax.tree.map(lambda leaf: leaf[0], lanes))
+        return jax.tree.map(lambda leaf: leaf[None], only)
     if size == 1:
         return lax.map(function, lanes)
     if size >= count:

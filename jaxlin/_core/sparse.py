@@ -17,10 +17,13 @@ from jax import Array
 from jax.custom_batching import custom_vmap
 from jax.experimental.sparse import BCOO, BCSR
 
-from jaxlin._core.rows import take
+from jaxlin._core.rows import map_groups, take
 from jaxlin._core.sharded import is_split
 
 CHUNK = 8
+# This many float32 lanes fill a cache line. Beyond a few, any other number is slower.
+SLAB = 16
+FEW_LANES = 4
 # A d×d or n×n matrix up to this size is quick to factorise...
 DENSE_SIDE = 2048
 # ...so a sparse matrix with such a side is made dense, if it has at most this many entries.
@@ -64,12 +67,19 @@ class Chunks(NamedTuple):
         def unused(table: Array) -> Array:
             return jnp.zeros((rows, table.shape[1]), table.dtype)
 
-        # The branch is always taken. It stops XLA from fusing the transpose into the gathers,
-        # which would scatter each entry's lanes across memory and take four times as long.
-        sums = jax.lax.cond(
-            self.owner[0] >= 0, product, unused, vectors.reshape(-1, vectors.shape[-1]).T
-        )
-        return sums.T.reshape(*vectors.shape[:-1], rows)
+        def times_slab(slab: Array) -> Array:
+            # The branch is always taken. It stops XLA from fusing the transpose into the gathers,
+            # which would scatter each entry's lanes across memory and take four times as long.
+            return jax.lax.cond(self.owner[0] >= 0, product, unused, slab.T).T
+
+        lanes = vectors.reshape(-1, vectors.shape[-1])
+        if len(lanes) <= FEW_LANES:
+            sums = times_slab(lanes)
+        else:
+            padded = jnp.pad(lanes, ((0, -len(lanes) % SLAB), (0, 0)))
+            slabs = map_groups(times_slab, padded.reshape(-1, SLAB, lanes.shape[1]), 1)
+            sums = slabs.reshape(-1, rows)[: len(lanes)]
+        return sums.reshape(*vectors.shape[:-1], rows)
 
     def times_by_lane(self, vectors: Array, rows: int) -> Array:
         """`times` with a `vmap` that keeps lanes adjacent. It has no reverse-mode derivative."""

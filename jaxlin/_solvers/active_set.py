@@ -135,5 +135,6 @@ def solve(options: Options, task: Task, C: Array, goal: Goal) -> tuple[Fit, Arra
     theta, alpha, steps, steady = jax.vmap(solve_lane)(setup.costs, setup.open)
     model = design.to_model(theta)
     proof = certify(design, y, setup.weight, setup.costs, model, alpha, squared, kernel)
-    fit = report(setup, C, model, alpha, *proof[:2], steps, goal.tol, exhausted=~steady)
+    gap = jnp.where(steady, proof.gap, 1)
+    fit = report(setup, C, model, alpha, proof.objective, gap, steps, goal.tol, exhausted=~steady)
     return fit, ~setup.open | steady & fit.converged

@@ -92,7 +92,7 @@ def _wide_correction(
     residual = rows.centre(rows.root[None, None] * y[None] - (0 if at_zero else rows.scores(w)))
     # Rows that repeat one another but disagree leave a residual that no `w` removes.
     null = jnp.broadcast_to(factor.null_part(residual), old.scaled.shape)
-    known = old.scaled - factor.null_part(old.scaled)
+    known = old.scaled if at_zero else old.scaled - factor.null_part(old.scaled)
     unmet = residual - null - alpha[..., None] * known
     step = rows.centre(factor.solve(system.alpha, unmet))
     w = w + rows.combine(step)

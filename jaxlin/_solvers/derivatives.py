@@ -18,6 +18,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxlin._core.matrix import Matrix, finite_rows, map_values
 from jaxlin._core.precision import epsilon
+from jaxlin._core.rows import map_groups, only_if
 
 
 class Rule(NamedTuple):
@@ -80,9 +81,12 @@ def refined(
         step = solve(jax.tree.map(jnp.subtract, wanted, product(solution)))
         return left * jnp.minimum(error, 0.1), jax.tree.map(jnp.add, solution, step)
 
-    return lax.while_loop(
-        lambda state: state[0] > target, refine, (jnp.minimum(error, 1), solve(wanted))
-    )[1]
+    def repeat(solution: Any) -> Any:
+        first = jnp.minimum(error, 1), solution
+        return lax.while_loop(lambda state: state[0] > target, refine, first)[1]
+
+    # XLA would do a part of the loop's work before it, even if it never runs.
+    return only_if(error > target, repeat, solve(wanted))
 
 
 @jax.custom_jvp
@@ -140,9 +144,8 @@ _lanes_first.defjvp(lambda primals, tangents: (_lanes_first(*primals), tangents[
 
 def map_lanes(attach: Callable[[Any], Any], lanes: Any) -> Any:
     """Attach derivatives lane by lane, so that a backward pass holds one lane's matrices."""
-    if len(jax.tree.leaves(lanes)[0]) > 1:
-        return lax.map(jax.checkpoint(attach), lanes)
-    return jax.tree.map(lambda leaf: leaf[None], attach(jax.tree.map(lambda leaf: leaf[0], lanes)))
+    several = len(jax.tree.leaves(lanes)[0]) > 1
+    return map_groups(jax.checkpoint(attach) if several else attach, lanes, 1)
 
 
 def gated(X: Matrix, *others: Array) -> tuple[Array, ...]:

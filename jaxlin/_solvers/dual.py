@@ -15,7 +15,7 @@ from jaxlin._core.rows import in_any_lane
 # The search for the bias ends within this many evaluations, even on NaN.
 SEARCH_LIMIT = 50
 # Duals balance once their sum is within this many roundings of their total size.
-BALANCE = 2.0
+BALANCE = 4.0
 
 
 class _Bracket(NamedTuple):
@@ -52,8 +52,9 @@ class Box(NamedTuple):
             total, slope = self.clip(trial).sum(), jnp.where(self.is_free(trial), rate, 0).sum()
             below = jnp.where(total > 0, old.bias, old.below)
             above = jnp.where(total > 0, old.above, old.bias)
-            root = old.bias + divide(total, slope, jnp.inf)
-            new = jnp.where((root >= below) & (root <= above), root, (below + above) / 2)
+            move = divide(total, slope, jnp.inf)
+            # Newton's method can bounce between the two ends of the bracket for ever.
+            new = jnp.where(abs(move) < (above - below) / 2, old.bias + move, (below + above) / 2)
             found = old.found | ~(abs(total) > BALANCE * eps * abs(self.clip(trial)).sum())
             found |= new == old.bias
             return _Bracket(

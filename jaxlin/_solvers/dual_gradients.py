@@ -17,19 +17,26 @@ from jax import Array, lax
 
 from jaxlin._core.design import Design, describe
 from jaxlin._core.matrix import combine_rows, map_values, times_rows
+from jaxlin._core.model import Linear
 from jaxlin._core.precision import divide, epsilon
 from jaxlin._core.result import Fit
-from jaxlin._core.rows import in_any_lane, select_lanes
+from jaxlin._core.rows import in_any_lane, only_if, select_lanes
 from jaxlin._solvers import lagrangian
 from jaxlin._solvers.certificate import certify
 from jaxlin._solvers.dual import Box, make_box
+from jaxlin._solvers.kernel import is_wide
 from jaxlin._solvers.lagrangian import Problem
 from jaxlin._solvers.svm_lanes import Goal, Options, Task, prepare, report
 
 # The gradient step divides by this many times the kernel's diagonal.
 CAUTION = 6.0
-# A lane that needs more steps than this suits the primal method better.
-STEP_LIMIT = 1000
+# A lane that needs more steps than this suits the primal method better, as do all after it.
+WIDE_STEPS = 1500
+TALL_STEPS = 500
+# Rounding makes the residuals drift, so a lane that cannot be proved starts again from its duals.
+ROUNDS = 3
+# Estimating the gap costs a good part of a step, so it is done at this interval.
+JUDGE_EVERY = 4
 # The estimated gap may use this share of the tolerance, and widening the margins the second.
 GAP_SHARE = 0.8
 MARGIN_SLACK = 0.2
@@ -39,18 +46,28 @@ DOUBT = 4.0
 LONGEST_REACH = 10.0
 
 
+class _Answer(NamedTuple):
+    """The feasible duals with the least gap so far."""
+
+    beta: Array
+    bias: Array
+    gap: Array
+    steps: Array
+    deadline: Array
+    """When to stop. It draws near once `tol` is met, and only the accuracy of `w` is left."""
+    done: Array
+
+
 class _Loop(NamedTuple):
     beta: Array
     """Balanced, but not always inside the box."""
     residual: Array
-    """`y - (K + softness) beta`, less the lane's first bias."""
+    """`y - bias - (K + softness) beta`."""
+    bias: Array
     move: Array
     move_image: Array
-    feasible: Array
-    bias: Array
     steps: Array
-    deadline: Array
-    done: Array
+    answer: _Answer
 
 
 class _Path(NamedTuple):
@@ -61,6 +78,18 @@ class _Path(NamedTuple):
     older_beta: Array
     older_cost: Array
     bias: Array
+    abandoned: Array
+
+
+class _Lane(NamedTuple):
+    beta: Array
+    bias: Array
+    model: Linear
+    alpha: Array
+    objective: Array
+    gap: Array
+    steps: Array
+    rounds: Array
 
 
 def _dot(a: Array, b: Array) -> Array:
@@ -87,49 +116,64 @@ def _gap_and_target(
     return jnp.minimum(*gaps) / objective, target
 
 
-def _descend(
-    problem: Problem, box: Box, rate: Array, beta: Array, level: Array, goal: Goal, wanted: Array
-) -> _Loop:
-    def step(old: _Loop) -> _Loop:
-        bias = box.balance(old.beta + rate * old.residual, rate, old.bias)
-        trial = old.beta + rate * (old.residual - bias)
-        feasible = jnp.where(old.done, old.feasible, box.clip(trial))
-        jump = feasible - old.beta
-        image = _times_kernel(problem, box, jump)
-        residual = old.residual - image - bias
-        gap, target = _gap_and_target(problem, box, goal, feasible, residual, level + bias)
-        met = gap <= GAP_SHARE * goal.tol
-        done = met & ((gap <= GAP_SHARE * target) | (old.steps >= old.deadline))
+def _combine(
+    old: _Loop, jump: Array, image: Array, rate: Array, free: Array
+) -> tuple[Array, Array]:
+    """The best move in the plane of `jump` and the last move, and its image."""
+    pull, downhill = jnp.where(free, 0, 1 / rate), jump / rate
+    bent = image + pull * jump
+    along_jump, across = _dot(jump, bent), _dot(old.move, bent)
+    along_move = _dot(old.move, old.move_image + pull * old.move)
+    slope, old_slope = _dot(jump, downhill), _dot(old.move, downhill)
+    turn = divide(across, along_move)
+    bend = jnp.maximum(along_jump - turn * across, epsilon(rate.dtype) ** 0.5 * along_jump)
+    stride = divide(slope - turn * old_slope, bend)
+    momentum = divide(old_slope, along_move) - turn * stride
+    return stride * jump + momentum * old.move, stride * image + momentum * old.move_image
 
-        pull = jnp.where(box.is_free(trial), 0, 1 / rate)
-        along_jump = _dot(jump, image + pull * jump)
-        across = _dot(old.move, image + pull * jump)
-        along_move = _dot(old.move, old.move_image + pull * old.move)
-        slope, old_slope = _dot(jump, jump / rate), _dot(old.move, jump / rate)
-        turn = divide(across, along_move)
-        bend = jnp.maximum(along_jump - turn * across, epsilon(rate.dtype) ** 0.5 * along_jump)
-        stride = divide(slope - turn * old_slope, bend)
-        momentum = divide(old_slope, along_move) - turn * stride
-        move = stride * jump + momentum * old.move
-        move_image = stride * image + momentum * old.move_image
-        steps = old.steps + ~old.done
-        done |= old.done | ~(gap < jnp.inf) | (steps >= jnp.minimum(goal.max_steps, STEP_LIMIT))
+
+def _descend(
+    problem: Problem, box: Box, rate: Array, beta: Array, bias: Array, goal: Goal, wanted: Array
+) -> _Answer:
+    limit = jnp.int32(goal.max_steps)
+
+    def step(old: _Loop) -> _Loop:
+        # Balancing the jump, not its sum with the duals, leaves no imbalance for a long stride
+        # to amplify.
+        room = box._replace(low=box.low - old.beta, high=box.high - old.beta)
+        shift = room.balance(rate * old.residual, rate, jnp.zeros_like(bias))
+        residual, trial = old.residual - shift, rate * (old.residual - shift)
+        jump = room.clip(trial)
+        image = _times_kernel(problem, box, jump)
+
+        def judge(best: _Answer) -> _Answer:
+            at_bound = jnp.where(trial <= room.low, box.low, box.high)
+            beta = jnp.where(room.is_free(trial), box.clip(old.beta + jump), at_bound)
+            bias = old.bias + shift
+            gap, target = _gap_and_target(problem, box, goal, beta, residual - image, bias)
+            steps, met = old.steps + 1, gap <= GAP_SHARE * goal.tol
+            deadline = jnp.where(met, jnp.minimum(best.deadline, 4 * steps + 50), best.deadline)
+            done = (gap <= GAP_SHARE * target) | (steps >= deadline) | ~(gap < jnp.inf)
+            new = _Answer(beta, bias, gap, steps, deadline, done)
+            return select_lanes(~(gap > best.gap), new, best._replace(steps=steps, done=done))
+
+        due = (old.steps % JUDGE_EVERY == 0) | (old.steps + 1 >= limit)
+        answer = only_if(due & ~old.answer.done, judge, old.answer)
+        move, move_image = _combine(old, jump, image, rate, room.is_free(trial))
         return _Loop(
-            jnp.where(done, old.beta, old.beta + move),
-            jnp.where(done, old.residual, old.residual - move_image),
+            old.beta + move,
+            residual - move_image,
+            old.bias + shift,
             move,
             move_image,
-            feasible,
-            bias,
-            steps,
-            jnp.where(met, jnp.minimum(old.deadline, 4 * steps + 50), old.deadline),
-            done,
+            old.steps + 1,
+            answer,
         )
 
-    residual = (problem.y - level) - _times_kernel(problem, box, beta)
-    zero, never = jnp.zeros_like(beta), jnp.int32(STEP_LIMIT)
-    first = _Loop(beta, residual, zero, zero, beta, 0 * level, jnp.int32(0), never, ~wanted)
-    return lax.while_loop(lambda loop: in_any_lane(~loop.done), step, first)
+    residual, zero = (problem.y - bias) - _times_kernel(problem, box, beta), jnp.int32(0)
+    answer = _Answer(beta, bias, jnp.full_like(bias, jnp.inf), zero, limit, ~wanted)
+    first = _Loop(beta, residual, bias, 0 * beta, 0 * beta, zero, answer)
+    return lax.while_loop(lambda loop: in_any_lane(~loop.answer.done), step, first).answer
 
 
 def _squared_lengths(design: Design, weight: Array) -> Array:
@@ -147,29 +191,45 @@ def solve(options: Options, task: Task, C: Array, goal: Goal) -> tuple[Fit, Arra
     design = describe(task.X, setup.weight, intercept=intercept)
     lengths = _squared_lengths(design, setup.weight)
 
-    def solve_lane(path: _Path, lane: tuple[Array, Array]) -> tuple[_Path, tuple]:
-        cost, wanted = lane
+    limit = jnp.minimum(goal.max_steps, WIDE_STEPS if is_wide(task.X) else TALL_STEPS)
+
+    def solve_lane(path: _Path, inputs: tuple[Array, Array]) -> tuple[_Path, _Lane]:
+        cost, wanted = inputs[0], inputs[1] & ~path.abandoned
         costs, problem = cost * setup.weight, Problem(design, y, setup.weight, cost, squared)
         box = make_box(y, costs, intercept=intercept, squared=squared)
         rate = 1 / (CAUTION * lengths + box.softness)
+
+        def is_pending(lane: _Lane) -> Array:
+            return wanted & ~(lane.gap <= goal.tol) & (lane.steps < limit) & (lane.rounds < ROUNDS)
+
+        def run_round(old: _Lane) -> _Lane:
+            beta = box.clip(old.beta - rate * box.balance(old.beta, rate, 0 * cost))
+            rest = goal._replace(max_steps=limit - old.steps)
+            end = _descend(problem, box, rate, beta, old.bias, rest, is_pending(old))
+            theta = design.extend(design.combine(end.beta)[: design.features], end.bias)
+            shortfall, share = 1 - problem.margins(theta), divide(abs(end.beta), costs)
+            theta, share = lagrangian.polish(problem, theta, shortfall, share, DOUBT)
+            model, alpha = design.to_model(theta[None]), (costs * share)[None]
+            proof = certify(design, y, setup.weight, cost[None], model, alpha, squared)
+            answer = jax.tree.map(lambda leaf: leaf[0], (model, alpha, *proof[:2]))
+            new = _Lane(end.beta, end.bias, *answer, old.steps + end.steps, old.rounds + 1)
+            return select_lanes(is_pending(old), new, old)
+
         reach = jnp.minimum(divide(cost - path.cost, path.cost - path.older_cost), LONGEST_REACH)
-        beta = path.beta + reach * (path.beta - path.older_beta)
-        beta = box.clip(beta - rate * box.balance(beta, rate, 0 * cost))
-        end = _descend(problem, box, rate, beta, path.bias, goal, wanted)
-        beta, bias = end.feasible, path.bias + end.bias
-        theta = design.extend(design.combine(beta)[: design.features], bias)
-        share = divide(abs(beta), costs)
-        theta, share = lagrangian.polish(problem, theta, 1 - problem.margins(theta), share, DOUBT)
-        model, alpha = design.to_model(theta[None]), (costs * share)[None]
-        proof = certify(design, y, setup.weight, cost[None], model, alpha, squared)
-        usable = wanted & (proof.gap[0] < 0.1) & (cost > path.cost)
-        path = select_lanes(usable, _Path(beta, cost, path.beta, path.cost, bias), path)
-        return path, (*jax.tree.map(lambda leaf: leaf[0], (model, alpha, *proof[:2])), end.steps)
+        beta, none = path.beta + reach * (path.beta - path.older_beta), jnp.int32(0)
+        blank = Linear(0 * design.shift, zero), 0 * y, costs.sum(), zero + 1
+        lane = _Lane(beta, path.bias, *blank, none, none)
+        lane = lax.while_loop(lambda lane: in_any_lane(is_pending(lane)), run_round, lane)
+        onward = _Path(lane.beta, cost, path.beta, path.cost, lane.bias, path.abandoned)
+        path = select_lanes((lane.gap < 1) & (cost > path.cost), onward, path)
+        slow = (lane.steps >= limit) & (limit < goal.max_steps) & ~(lane.gap <= goal.tol)
+        return path._replace(abandoned=path.abandoned | slow), lane
 
     order, zero = jnp.argsort(setup.costs), jnp.zeros((), y.dtype)
     level = intercept * jnp.sign(_dot(y, setup.weight))
-    start = _Path(0 * y, zero, 0 * y, zero, level)
+    start = _Path(0 * y, zero, 0 * y, zero, level, jnp.array(False))
     lanes = lax.scan(solve_lane, start, (setup.costs[order], setup.open[order]))[1]
-    *answers, steps = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], lanes)
-    fit = report(setup, C, *answers, steps, goal.tol, exhausted=steps >= goal.max_steps)
-    return fit, ~setup.open | fit.converged | (steps >= goal.max_steps)
+    _, _, *answers, steps, _ = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], lanes)
+    exhausted = steps >= goal.max_steps
+    fit = report(setup, C, *answers, steps, goal.tol, exhausted=exhausted)
+    return fit, ~setup.open | fit.converged | exhausted

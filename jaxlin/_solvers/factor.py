@@ -54,6 +54,8 @@ class Factor(NamedTuple):
     """About the share of a solve that is wrong."""
     murky: Array
     """Whether the singular values fade into rounding, so that `null` may hold real directions."""
+    singular: Array
+    """False if `null` is known to be all zeros."""
 
     def diagonal(self, alpha: Array) -> Array:
         """`(K,)` to `(K, m)`."""
@@ -64,7 +66,10 @@ class Factor(NamedTuple):
         return matmul(inner(vectors, self.basis) / self.diagonal(alpha)[:, None], self.basis)
 
     def null_part(self, vectors: Array) -> Array:
-        return matmul(inner(vectors, self.null), self.null)
+        def project(_: Array) -> Array:
+            return matmul(inner(vectors, self.null), self.null)
+
+        return only_if(self.singular, project, jnp.zeros_like(vectors))
 
     def serves(self, alpha: Array) -> Array:
         growth = jnp.sqrt(self.diagonal(alpha).max(axis=1))
@@ -80,24 +85,26 @@ def factorise(
     `thorough` the second route is always taken, for a caller that uses the factor unrefined.
     """
     eps, size = epsilon(alpha.dtype), len(gram.matrix)
-    # LAPACK can loop for ever on infinity. The caller's certificate shows the failure.
-    finite = jnp.isfinite(jnp.trace(gram.matrix))
-    matrix = jnp.where(finite, gram.matrix, 0)
-    squares, penalty = jnp.diagonal(matrix), alpha * gram.penalised
+    # An SVD can loop for ever on infinity. The caller's certificate shows the failure.
+    finite = jnp.isfinite(jnp.diagonal(gram.matrix).sum())
+    squares, penalty = jnp.where(finite, jnp.diagonal(gram.matrix), 0), alpha * gram.penalised
     empty = squares == 0
     scale = lax.rsqrt(jnp.where(empty, 1, squares + penalty))
     added = jnp.where(empty, 1, penalty * scale**2) + (0 if exact else _jitter(size, eps))
-    unit = _inverse_cholesky(matrix * scale[:, None] * scale[None] + _diagonal(added))
+    unit = _inverse_cholesky(gram.matrix * jnp.outer(scale, scale) + _diagonal(added))
     rounding = eps + (CHOLESKY_ERROR * gram.noise + gram.cancelled) * scale**2 * ~empty
     error = inner(jnp.sum(unit**2, axis=0), rounding)
     basis, null = unit * jnp.where(empty, 0, scale)[None], _diagonal(empty.astype(alpha.dtype))
-    factor = Factor(basis, jnp.zeros_like(scale), alpha, null, error, jnp.array(False))
+    factor = Factor(basis, jnp.zeros_like(scale), alpha, null, error, jnp.array(False), empty.any())
     if exact:
         needed = ~(error <= CHOLESKY_ERROR) | thorough
-        factor = only_if(needed, lambda _: _from_rows(gram._replace(matrix=matrix), alpha), factor)
-    factor = factor._replace(
-        basis=jnp.where(jnp.isfinite(factor.error), factor.basis, _diagonal(scale))
-    )
+
+        def from_rows(_: Factor) -> Factor:
+            return _from_rows(gram._replace(matrix=jnp.where(finite, gram.matrix, 0)), alpha)
+
+        factor = only_if(needed, from_rows, factor)
+    else:
+        factor = factor._replace(basis=jnp.where(jnp.isfinite(error), basis, _diagonal(scale)))
     if not many:
         return factor
     rotation, values, _ = lapack.svd(jnp.nan_to_num(factor.basis * gram.penalised[None]))
@@ -163,7 +170,7 @@ def _from_rows(gram: Gram, alpha: Array) -> Factor:
     bias = (1 - gram.penalised) * scale**2
     null -= matmul(null, gram.matrix) * bias[None]
     error = jnp.asarray(CHOLESKY_ERROR, alpha.dtype)
-    return Factor(basis, jnp.zeros_like(scale), alpha, null, error, blur > CLEAR_RANK)
+    return Factor(basis, jnp.zeros_like(scale), alpha, null, error, blur > CLEAR_RANK, lost.any())
 
 
 def _orthonormal_rows(rows: Array, used: Array) -> Array:

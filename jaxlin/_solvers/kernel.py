@@ -62,17 +62,19 @@ class CentredRows(NamedTuple):
     def gram(self) -> Gram:
         """`Z Zᵀ`, with a typical eigenvalue in place of the zero that centring causes."""
         assert self.kernel is not None
-        raw = self.kernel.products * self.root[:, None] * self.root[None]
-        matrix = self.centre(self.centre(raw).T)
-        typical = jnp.trace(matrix) / jnp.sum(self.root > 0)
-        filler = self.constant * jnp.sqrt(jnp.where(typical > 0, typical, 1))
-        matrix += jnp.outer(filler, filler)
+        products, root, unit = self.kernel.products, self.root, self.constant
+        raw, pull = jnp.diagonal(products) * root**2, root * times_rows(root * unit, products)
+        level = inner(pull, unit)
+        typical = jnp.maximum(raw.sum() - level, 0) / jnp.sum(root > 0)
+        filler = unit * jnp.sqrt(jnp.where(typical > 0, typical, 1))
+        half = unit * (level + inner(filler, filler)) / 2 - pull
+        matrix = products * jnp.outer(root, root) + (jnp.outer(unit, half) + jnp.outer(half, unit))
 
         def through(transform: Array) -> Array:
             rows, extra = self.combine(transform), matmul(transform, filler)
             return inner(rows, rows) + jnp.outer(extra, extra)
 
-        lost = epsilon(raw.dtype) * jnp.maximum(jnp.diagonal(raw) - jnp.diagonal(matrix), 0)
+        lost = epsilon(raw.dtype) * jnp.maximum(-2 * unit * half, 0)
         return Gram(matrix, through, jnp.ones_like(lost), epsilon(raw.dtype) * lost, lost)
 
 

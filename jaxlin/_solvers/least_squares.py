@@ -96,7 +96,7 @@ def solve(system: System, factor: AnyFactor, y: Array, max_steps: Array) -> Solu
     rank = None
     if system.gram is not None:
         assert isinstance(factor, Factor)
-        gap = jnp.where(jnp.isfinite(jnp.trace(system.gram.matrix)), gap, 1)
+        gap = jnp.where(jnp.isfinite(jnp.diagonal(system.gram.matrix).sum()), gap, 1)
         rank = jnp.broadcast_to(count_rank(system.gram, factor) - design.intercept, lanes)
     beta = None if system.rows is None else system.rows.root[None, None] * estimate.scaled
     return Solution(model, objective, jnp.where(gap <= 1, gap, 1), steps, rank, beta)

@@ -20,7 +20,8 @@ class Inputs(NamedTuple):
     X: Array
     y: Array
     """`(T, n)`."""
-    weight: Array
+    weight: Array | None
+    """None for weights of 1, which spares the products that a zero weight's derivative needs."""
     alpha: Array
     """`(1,)`."""
 
@@ -33,7 +34,12 @@ class Constants(NamedTuple):
 
 def _residual(theta: Array, inputs: Inputs, design: Design) -> Array:
     scores = replace(design, X=inputs.X).scores(theta, differentiable=True)
-    return tame(inputs.y[None] - scores, inputs.weight)
+    residual = inputs.y[None] - scores
+    return residual if inputs.weight is None else tame(residual, inputs.weight)
+
+
+def _weight(inputs: Inputs) -> Array:
+    return jnp.ones_like(inputs.y[0]) if inputs.weight is None else inputs.weight
 
 
 def _squared_norm(theta: Array, design: Design) -> Array:
@@ -41,7 +47,7 @@ def _squared_norm(theta: Array, design: Design) -> Array:
 
 
 def _objective(theta: Array, inputs: Inputs, constants: Constants) -> Array:
-    loss = inner(_residual(theta, inputs, constants.design) ** 2, inputs.weight)
+    loss = inner(_residual(theta, inputs, constants.design) ** 2, _weight(inputs))
     return loss + inputs.alpha[0] * _squared_norm(theta, constants.design)
 
 
@@ -57,10 +63,11 @@ def _solve_tall(constants: Constants, product: Any, wanted: Array) -> Array:
 
 def _wide_lagrangian(unknowns: Saddle, inputs: Inputs, constants: Constants) -> Array:
     """The objective over `2 alpha`, with a multiplier for each row that has weight."""
-    (theta, beta), weight, alpha = unknowns, inputs.weight[None, None], inputs.alpha[0]
+    (theta, beta), weight, alpha = unknowns, _weight(inputs)[None, None], inputs.alpha[0]
     residual = _residual(theta, inputs, constants.design)
-    held = beta * residual - alpha * beta**2 * divide(0.5, weight)
-    terms = jnp.where(weight > 0, held, weight * residual**2 * divide(0.5, alpha))
+    terms = beta * residual - alpha * beta**2 * divide(0.5, weight)
+    if inputs.weight is not None:
+        terms = jnp.where(weight > 0, terms, weight * residual**2 * divide(0.5, alpha))
     return _squared_norm(theta, constants.design) / 2 + terms.sum(axis=-1)
 
 
@@ -107,7 +114,7 @@ def attach(
     lever = factor.solve(factor.alpha[None], design.penalised[None, None] * start) * (
         factor.alpha == 0
     )
-    moving, weight = replace(design, X=inputs.X), inputs.weight[None, None]
+    moving, weight = replace(design, X=inputs.X), _weight(inputs)[None, None]
     scores = jnp.where(weight > 0, moving.scores(lever, differentiable=True), 0)
     turn = factor.null_part(moving.combine(weight * scores, differentiable=True))
     return as_model(design, theta + (turn - lax.stop_gradient(turn)), model), objective

@@ -104,7 +104,7 @@ def attach_hinge(
     held = jnp.where(on_margin.any(), on_margin, jnp.arange(len(y)) == jnp.argmax(fixed_costs))
     weight = jnp.where(held, fixed_costs / fixed_costs.max(), 0)
     design, kernel = shared or (describe(fixed_X, weight, intercept=intercept), None)
-    shortfall = 1 - y * design.scores(design.from_model(model), differentiable=True)
+    shortfall = 1 - y * design.scores(design.from_model(model))
     inside = jnp.where(fixed_costs > 0, at_bound, (shortfall > 0) & jnp.isfinite(shortfall))
     start = Saddle(
         design.from_model(model)[None, None], jnp.where(on_margin, y * dual, 0)[None, None]

@@ -72,9 +72,14 @@ def exact_solver(options: Options, *, sharp: bool) -> Solver:
 
     def finish(task: Task, C: Array, known: tuple[Fit, Array], *limits: Array) -> Fit:
         fit, final = known
-        # A C of NaN takes no steps.
-        rest = task, jnp.where(final, jnp.nan, C), None, *limits
-        return only_if(~final.all(), lambda fit: select_lanes(final, fit, solve(*rest)), fit)
+
+        def solve_rest(fit: Fit) -> Fit:
+            # A C of NaN takes no steps.
+            new = solve(task, jnp.where(final, jnp.nan, C), None, *limits)
+            better = new.converged | (new.gap <= fit.gap) | ~jnp.isfinite(fit.objective)
+            return select_lanes(~final & better, new, fit)
+
+        return only_if(~final.all(), solve_rest, fit)
 
     def dual_first(task: Task, C: Array, start: Start | None, *limits: Array) -> Fit:
         method = dual_method(task.X)
@@ -92,7 +97,7 @@ def targets_at_once(X: Matrix, targets: int, grid: int) -> int:
     if dual_method(X) is None:
         return 1
     if isinstance(X, SparseMatrix):
-        entries = LANE_VECTORS * len(X) + 4 * len(X.by_column.owner)
+        entries = LANE_VECTORS * len(X) + 4 * X.shape[1]
     else:
         entries = grid * (LANE_MATRICES * len(X) ** 2 + 4 * X.shape[1])
     return device.lanes_at_once(targets, entries * X.dtype.itemsize)

@@ -102,9 +102,8 @@ def solve(intercept: bool, data: Data, alpha: Array, tol: Array, max_steps: Arra
 
     def solve_group(y: Array, weight: Array, _: Array) -> Solution:
         arguments = targets.X, y, weight, usable_alpha(alpha), max_steps
-        return plain_unless_differentiated(
-            partial(_plain, intercept), partial(differentiable_solution, intercept), *arguments
-        )
+        attached = partial(differentiable_solution, intercept, weighted=data.weight is not None)
+        return plain_unless_differentiated(partial(_plain, intercept), attached, *arguments)
 
     solution = by_weighting(targets, solve_group)
     return shape_lanes(
@@ -142,7 +141,14 @@ def _plain(
 
 
 def differentiable_solution(
-    intercept: bool, X: Array, y: Array, weight: Array, alpha: Array, max_steps: Array
+    intercept: bool,
+    X: Array,
+    y: Array,
+    weight: Array,
+    alpha: Array,
+    max_steps: Array,
+    *,
+    weighted: bool = True,
 ) -> Solution:
     system = make_system(*lax.stop_gradient((X, weight, alpha)), intercept=intercept)
     solution = least_squares.solve_all(system, lax.stop_gradient(y), max_steps)
@@ -155,7 +161,7 @@ def differentiable_solution(
             part.model,
             part.objective,
             part.beta,
-            ridge_derivatives.Inputs(X, y, weight, strength),
+            ridge_derivatives.Inputs(X, y, weight if weighted else None, strength),
             ridge_derivatives.Constants(system.design, system.rows, factor),
         )
         return jax.tree.map(lambda leaf: leaf[0], part._replace(model=model, objective=objective))

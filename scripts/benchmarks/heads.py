@@ -62,8 +62,9 @@ def _error(head: Head, result: Any, X: np.ndarray, y: np.ndarray) -> str:
         return ""
     with jax.enable_x64(True):
         exact = np.asarray(timed(head)(X.astype(float), y.astype(float))()[1])
-    error = np.linalg.norm(np.asarray(result[1]) - exact) / np.linalg.norm(exact)
-    return f"gradient within {error:.0e} of jaxlin's in float64"
+    errors = np.divide(*(np.linalg.norm(part, axis=(1, 2)) for part in (result[1] - exact, exact)))
+    # A task can lie within rounding of a kink, where the gradient jumps.
+    return f"gradient within {np.quantile(errors, 0.99):.0e} of float64's in 99% of tasks"
 
 
 def cases(_: Library) -> Iterator[Case]:
