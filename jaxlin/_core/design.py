@@ -36,6 +36,8 @@ BLOCK_ENTRIES = 2**18
 SHIFT_BITS = 3
 # A sum of this many rows loses next to nothing to rounding.
 SHORT_SUM = 16
+# These many rows give the columns' means and spreads to a digit or so.
+SAMPLE = 255
 
 
 @jax.tree_util.register_dataclass
@@ -201,3 +203,9 @@ def describe(X: Matrix, weight: Array, *, intercept: bool) -> Design:
         variance > 0, leading_bits(start_row + summary.first, unit, SHIFT_BITS), start_row
     )
     return Design(X, shift, summary.reach.value + abs(shift - start_row), variance, intercept)
+
+
+def describe_sample(X: Matrix, weight: Array, *, intercept: bool) -> Design:
+    """`describe` from some evenly spaced rows. Its `reach` bounds those alone."""
+    sample = jnp.append(jnp.arange(0, len(X), -(-len(X) // SAMPLE)), jnp.argmax(weight))
+    return replace(describe(pick_rows(X, sample), weight[sample], intercept=intercept), X=X)

@@ -1,6 +1,5 @@
 """Score a grid of strengths on folds, and choose the best."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +17,7 @@ from jaxlin._core.data import Data, by_target, check_strength
 from jaxlin._core.design import describe
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import divide
-from jaxlin._core.result import Fit, Status
+from jaxlin._core.result import Fit, Status, warn_caller
 from jaxlin._shared import scoring
 from jaxlin._shared.evaluation import line_up
 from jaxlin._shared.folds import Folds
@@ -165,9 +164,8 @@ def choose(
 
 def warn_at_edge(choice: Choice, name: str) -> None:
     if not is_traced(choice.at_edge) and choice.at_edge:
-        warnings.warn(
+        warn_caller(
             f"The best {name} is at the edge of the grid. Extend the grid, or pass "
             f"{name}=None for one that follows the data's scale.",
             GridEdgeWarning,
-            stacklevel=3,
         )

@@ -9,10 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._core.design import Design, describe
+from jaxlin._core.design import Design, describe, describe_sample
 from jaxlin._core.matrix import Matrix
 from jaxlin._core.rows import select_lanes
-from jaxlin._core.sharded import pick_rows
 from jaxlin._core.sparse import is_matrix_free
 from jaxlin._solvers.factor import Gram, factorise
 from jaxlin._solvers.gram import column_gram
@@ -21,8 +20,6 @@ from jaxlin._solvers.kernel import CentredRows, Kernel, centred_rows, is_wide, m
 from jaxlin._solvers.systems import AnyFactor
 
 Result = TypeVar("Result")
-
-SHIFT_SAMPLE = 1023
 
 
 @dataclass(frozen=True)
@@ -86,8 +83,7 @@ def make_system(X: Matrix, weight: Array, alpha: Array, *, intercept: bool) -> S
     if is_matrix_free(X):
         return System(describe(X, weight, intercept=intercept), weight, alpha, None, None)
     # A shift only has to be near the mean, and the Gram matrix has the variances.
-    sample = jnp.append(jnp.arange(0, len(X), -(-len(X) // SHIFT_SAMPLE)), jnp.argmax(weight))
-    design = replace(describe(pick_rows(X, sample), weight[sample], intercept=intercept), X=X)
+    design = describe_sample(X, weight, intercept=intercept)
     gram = column_gram(design, weight)
     variance = jnp.diagonal(gram.matrix)[: design.features] / weight.sum()
     return System(

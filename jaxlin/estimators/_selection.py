@@ -1,6 +1,5 @@
 """Cross-validation by scikit-learn's splitters and scorers, with folds as weights on one `X`."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 
 from jaxlin import Fit, GridEdgeWarning, Linear
+from jaxlin._core.result import warn_caller
 from jaxlin._shared.selection import best_lanes, is_at_edge
 from jaxlin.estimators._base import LinearEstimator
 
@@ -84,9 +84,8 @@ def choose(scores: np.ndarray, status: Any) -> int:
 def warn_at_edge(name: str, grid: np.ndarray, scores: np.ndarray, best: Any, remedy: str) -> None:
     """Warn unless a strength inside the grid does as well as `best`. `scores` is `(K, *T)`."""
     if is_at_edge(grid, scores >= best):
-        warnings.warn(
+        warn_caller(
             f"The best value is at the edge of {name}. Extend the grid, or pass {remedy} for one "
             "that follows the data's scale.",
             GridEdgeWarning,
-            stacklevel=3,
         )

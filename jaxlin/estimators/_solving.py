@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import jaxlin
 from jaxlin import Fit, Linear, Status
+from jaxlin._core.result import warn_caller
 from jaxlin.estimators._padding import Padded
 
 
@@ -53,9 +54,8 @@ def warn_unless_converged(estimator: Any, status: Any, gap: Any) -> None:
         remedies.append("Here, max_iter limits the steps.")
     if (status == Status.PRECISION).any():
         remedies.append("Here, X in float64 is solved in float64.")
-    warnings.warn(
+    warn_caller(
         f"{type(estimator).__name__}: {failed.sum()} of {failed.size} fits did not converge "
         f"(worst gap {gap[failed].max():.1e}). {' '.join(remedies)}",
         ConvergenceWarning,
-        stacklevel=3,
     )

@@ -25,8 +25,11 @@ from jaxlin._core.data import (
 )
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
+from jaxlin._core.precision import least_gap
 from jaxlin._core.result import Fit, Status, warn_on_failure
-from jaxlin._solvers import svm_derivatives
+from jaxlin._core.rows import select_lanes
+from jaxlin._core.sparse import is_matrix_free
+from jaxlin._solvers import svm_derivatives, svm_rescue
 from jaxlin._solvers.derivatives import (
     gated,
     map_lanes,
@@ -38,6 +41,8 @@ from jaxlin._solvers.svm_schedule import exact_solver, targets_at_once
 from jaxlin.svm._objective import Loss, is_squared
 
 MAX_STEPS = 3000
+# A lane that is redone aims for float64's usual tolerance, which also settles `w`.
+FINE_TOL = 1e-8
 
 
 @on_mesh
@@ -81,21 +86,59 @@ def _check_start(init: Any, data: Data, strength: Values) -> Start | None:
     return Start(model, spread(shares, data, strength))
 
 
+def solve(options: Options, data: Data, C: Any, start: Start | None, *limits: Any) -> Fit:
+    """`fit` on checked arguments. Concrete lanes that float32 cannot settle are redone."""
+    fit, doubtful = _solve(options, data, C, start, *limits)
+    if any(map(checks.is_hidden, jax.tree.leaves(fit))) or not np.asarray(doubtful).any():
+        return fit
+    if data.X.dtype != np.float32 or jax.default_backend() == "tpu":
+        return fit
+    with jax.enable_x64(True):
+        return _redo(options, data, C, fit, doubtful, *limits)
+
+
 @solver(0)
-def solve(
+def _solve(
     options: Options, data: Data, C: Array, start: Start | None, tol: Array, max_steps: Array
-) -> Fit:
-    """`fit` on checked arguments."""
+) -> tuple[Fit, Array]:
+    """The fit, and which of its `(K, T)` lanes would gain from more precision."""
     targets = by_target(data, labels=True)
 
-    def solve_target(y: Array, weight: Array, valid: Array, start: Start | None) -> Fit:
-        arguments = Task(targets.X, y, weight, valid), C.reshape(-1), start, tol, max_steps
-        return plain_unless_differentiated(
-            exact_solver(options, sharp=False), partial(_differentiable, options), *arguments
+    def solve_target(y: Array, weight: Array, valid: Array, start: Start | None) -> Any:
+        task = Task(targets.X, y, weight, valid)
+        fit = plain_unless_differentiated(
+            exact_solver(options, sharp=False),
+            partial(_differentiable, options),
+            *(task, C.reshape(-1), start, tol, max_steps),
         )
+        doubtful = svm_rescue.in_doubt(options, *lax.stop_gradient((task, fit)))
+        doubtful = (doubtful & fit.converged) | (fit.status == Status.PRECISION.value)
+        # Newton's method needs this many steps only when rounding has stalled it.
+        doubtful |= (fit.steps >= MAX_STEPS) & (not is_matrix_free(data.X))
+        return fit, doubtful & (tol > 2 * least_gap(tol.dtype))
 
     at_once = targets_at_once(data.X, len(targets.y), C.size)
-    return shape_lanes(targets.map(solve_target, start, at_once=at_once), data, C)
+    fit, doubtful = targets.map(solve_target, start, at_once=at_once)
+    return shape_lanes(fit, data, C), doubtful
+
+
+@solver(0)
+def _redo(
+    options: Options, data: Data, C: Array, old: Fit, doubtful: Array, tol: Array, max_steps: Array
+) -> Fit:
+    wide = jax.tree.map(lambda leaf: leaf.astype(float) if leaf.dtype == C.dtype else leaf, data)
+    targets, aim = by_target(wide, labels=True), jnp.minimum(tol.astype(float) / 4, FINE_TOL)
+
+    def solve_target(y: Array, weight: Array, valid: Array, wanted: Array) -> Fit:
+        task = Task(targets.X, y, weight, valid)
+        # A C of NaN takes no steps.
+        grid = jnp.where(wanted, C.reshape(-1).astype(float), jnp.nan)
+        fit = exact_solver(options, sharp=False)(task, grid, None, aim, max_steps)
+        return svm_rescue.narrow(options, task, fit, tol)
+
+    new = shape_lanes(targets.map(solve_target, doubtful, at_once=1), data, C)
+    better = doubtful.reshape(old.gap.shape) & (new.converged | (new.gap < old.gap))
+    return select_lanes(better, replace(new, steps=old.steps + new.steps), old)
 
 
 def _differentiable(options: Options, task: Task, C: Array, *rest: Any) -> Fit:

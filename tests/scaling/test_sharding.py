@@ -115,14 +115,14 @@ def sweep(verb, X, y, weight):
 @pytest.mark.parametrize(
     ("function", "kind", "most"),
     [
-        (partial(sweep, svm.fit), AxisType.Auto, 200),
         (partial(sweep, svm.train), AxisType.Explicit, 200),
-        # Ridge centres the columns on a sample of 1,024 rows, once.
-        (partial(sweep, ridge.cross_validate), AxisType.Auto, 1024 * 5),
+        # Exact fits read a sample of 256 rows, once.
+        (partial(sweep, svm.fit), AxisType.Auto, 256 * 5),
+        (partial(sweep, ridge.cross_validate), AxisType.Auto, 256 * 5),
         # A derivative gathers one number for each row, once, and never X.
         (slope, AxisType.Explicit, 200_000),
     ],
-    ids=["fit", "train", "leave-one-out", "derivative"],
+    ids=["train", "fit", "leave-one-out", "derivative"],
 )
 def test_no_exchange_grows_with_the_rows(on_devices, function, kind, most):
     assert 0 < max(on_devices(exchanged, function, kind)) <= most

@@ -1,0 +1,75 @@
+"""Which float32 fits to redo in float64, and how to round the result back with a true gap.
+
+`w = Σ alpha y x` can cancel by more digits than float32 has, at a large C on large columns. Then
+no float32 duals prove the fit, though a float32 model is often as good as any.
+"""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._core.design import describe, describe_sample
+from jaxlin._core.model import Linear
+from jaxlin._core.precision import epsilon, inner, least_gap
+from jaxlin._core.result import Fit, Status
+from jaxlin._core.sparse import is_matrix_free
+from jaxlin._solvers.certificate import certify
+from jaxlin._solvers.lagrangian import Problem
+from jaxlin._solvers.svm_lanes import Options, Task, prepare
+
+# `w` is in doubt if the duals' rounding could move it by this share of its norm...
+NOISE_SHARE = 3e-3
+# ...unless it moves the scores by no more than this many roundings.
+NEGLIGIBLE = 8.0
+# Rounding must leave no row just short of its margin, so these growths are tried, in roundings.
+GROWTHS = (0, 1, 4, 16, 64, 256)
+
+
+def in_doubt(options: Options, task: Task, fit: Fit) -> Array:
+    """The lanes whose `w` may be wrong although their gap is small."""
+    if is_matrix_free(task.X):
+        return jnp.zeros_like(fit.converged)
+    eps, w = epsilon(fit.gap.dtype), fit.model.w
+    variance = describe_sample(task.X, task.weight, intercept=options.intercept).variance
+    noise = eps**2 * jnp.sum(fit.dual**2, axis=-1) * variance.sum()
+    error = jnp.minimum(noise, 2 * fit.gap * fit.objective)
+    matters = inner(w**2, variance) > (NEGLIGIBLE * eps) ** 2
+    return matters & (error > NOISE_SHARE**2 * jnp.sum(w**2, axis=-1))
+
+
+def narrow(options: Options, task: Task, fit: Fit, tol: Array) -> Fit:
+    """A float64 fit's `(K,)` lanes in float32, with the objective and gap of the rounded model."""
+    setup = prepare(task, fit.strength, intercept=options.intercept)
+    design = describe(task.X, setup.weight, intercept=options.intercept)
+
+    def rounded(values: Array) -> Array:
+        # XLA may drop a conversion there and back.
+        return lax.reduce_precision(values, exponent_bits=8, mantissa_bits=23)
+
+    def round_lane(lane: tuple[Array, Array]) -> Linear:
+        cost, theta = lane
+        problem = Problem(design, task.y, setup.weight, cost, options.squared)
+
+        def attempt(growth: Array) -> tuple[Linear, Array]:
+            grown = theta * (1 + growth * epsilon(jnp.float32))
+            model = design.to_model(design.extend(rounded(grown[: design.features]), grown[-1]))
+            model = Linear(model.w, rounded(model.b))
+            kept = design.from_model(model)
+            return model, problem.objective(kept, 1 - problem.margins(kept))
+
+        models, objectives = jax.vmap(attempt)(jnp.array(GROWTHS, theta.dtype))
+        return models[jnp.argmin(objectives)]
+
+    model = lax.map(round_lane, (setup.costs, design.from_model(fit.model)))
+    proof = certify(design, task.y, setup.weight, setup.costs, model, fit.dual, options.squared)
+    gap = proof.gap + least_gap(jnp.float32)
+    failure = jnp.where(fit.converged, Status.PRECISION.value, fit.status)
+    status = jnp.where(gap <= tol, Status.CONVERGED.value, failure)
+    fit = replace(
+        fit, model=model, objective=proof.objective, gap=jnp.minimum(gap, 1), status=status
+    )
+    return jax.tree.map(
+        lambda leaf: leaf.astype(jnp.float32 if leaf.dtype == jnp.float64 else jnp.int32), fit
+    )
