@@ -13,6 +13,8 @@ from jax.sharding import PartitionSpec as P
 
 from jaxlin._core.checks import is_traced
 from jaxlin._core.compilation import at_top_level
+from jaxlin._core.model import Linear
+from jaxlin._core.result import Fit
 from jaxlin._core.sharded import Layout, ShardedMatrix
 
 Verb = TypeVar("Verb", bound=Callable[..., Any])
@@ -50,7 +52,7 @@ def on_mesh(verb: Verb) -> Verb:
 
     @wraps(verb)
     def call(*positional: Any, **named: Any) -> Any:
-        leaves = jax.tree.leaves([*positional, *named.values()], is_leaf=_is_table)
+        leaves = jax.tree.leaves(dict(enumerate((*positional, *named.values()))), is_leaf=_is_leaf)
         meshes = [sharding.mesh for sharding in map(_sharding, leaves) if sharding is not None]
         if not meshes:
             return verb(*positional, **named)
@@ -73,9 +75,9 @@ def on_mesh(verb: Verb) -> Verb:
     return cast(Verb, call)
 
 
-def _is_table(node: Any) -> bool:
-    """A long list holds numbers on the host, and is not worth searching."""
-    return isinstance(node, list) and len(node) > 64
+def _is_leaf(node: Any) -> bool:
+    """Only the arguments themselves, models and fits can hold arrays on a mesh."""
+    return not isinstance(node, dict | Linear | Fit)
 
 
 def _placed(results: Any, mesh: Any, rows: tuple[str, ...]) -> Any:
@@ -98,7 +100,7 @@ def _eagerly(
         return leaf if sharding is None else jax.device_put(leaf, sharding.update(mesh=automatic))
 
     with jax.set_mesh(automatic):
-        results = run(jax.tree.map(relabel, arguments, is_leaf=_is_table))
+        results = run(jax.tree.map(relabel, arguments, is_leaf=_is_leaf))
         results = jax.device_put(results, _placed(results, automatic, rows))
     return jax.device_put(results, _placed(results, mesh, rows))
 
@@ -108,7 +110,7 @@ def _traced(
 ) -> Any:
     if not mesh.explicit_axes:
         return run(arguments)
-    leaves, structure = jax.tree.flatten(arguments, is_leaf=_is_table)
+    leaves, structure = jax.tree.flatten(arguments, is_leaf=_is_leaf)
     arrays = {place: leaf for place, leaf in enumerate(leaves) if isinstance(leaf, Array)}
 
     def run_with(arrays: dict[int, Array]) -> Any:
