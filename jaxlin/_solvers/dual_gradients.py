@@ -3,12 +3,14 @@
 Each step projects a gradient step on the feasible set, then takes the best combination of that
 move and the last one. The combination minimises the dual over the free rows, plus a penalty that
 pulls the others to their bounds; once the support vectors settle, that is conjugate gradients.
-A step costs one product with `X` and one with its transpose, and every vector has length `n`.
+A step costs one product with the kernel, which for sparse data is one with `X` and one with its
+transpose, and every vector has length `n`.
 
 The duals are piecewise linear in C, so each lane starts on the line through the last two.
-Nothing guarantees convergence: the caller hands an unproved lane to L-BFGS.
+Nothing guarantees convergence: the caller hands an unproved lane to a primal method.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -21,10 +23,11 @@ from jaxlin._core.model import Linear
 from jaxlin._core.precision import divide, epsilon
 from jaxlin._core.result import Fit
 from jaxlin._core.rows import in_any_lane, only_if, select_lanes
+from jaxlin._core.sparse import is_matrix_free
 from jaxlin._solvers import lagrangian
 from jaxlin._solvers.certificate import certify
 from jaxlin._solvers.dual import Box, make_box
-from jaxlin._solvers.kernel import is_wide
+from jaxlin._solvers.kernel import Kernel, centred_rows, is_wide, make_kernel
 from jaxlin._solvers.lagrangian import Problem
 from jaxlin._solvers.svm_lanes import Goal, Options, Task, prepare, report
 
@@ -96,10 +99,15 @@ def _dot(a: Array, b: Array) -> Array:
     return jnp.sum(a * b)
 
 
-def _times_kernel(problem: Problem, box: Box, beta: Array) -> Array:
-    design, weight = problem.design, problem.weight
-    scores = jnp.where(weight > 0, times_rows(combine_rows(beta, design.X), design.X), 0)
-    return scores - design.intercept * _dot(scores, weight) / weight.sum() + box.softness * beta
+def _kernel_product(
+    design: Design, kernel: Kernel | None, weight: Array, softness: Array, beta: Array
+) -> Array:
+    """`(K + softness) beta` for balanced duals, with the rows centred on their mean."""
+    if kernel is None:
+        scores = jnp.where(weight > 0, times_rows(combine_rows(beta, design.X), design.X), 0)
+    else:
+        scores = times_rows(beta, kernel.products)
+    return scores - design.intercept * _dot(scores, weight) / weight.sum() + softness * beta
 
 
 def _gap_and_target(
@@ -133,8 +141,17 @@ def _combine(
 
 
 def _descend(
-    problem: Problem, box: Box, rate: Array, beta: Array, bias: Array, goal: Goal, wanted: Array
+    problem: Problem,
+    kernel: Kernel | None,
+    box: Box,
+    rate: Array,
+    start: _Lane,
+    goal: Goal,
+    wanted: Array,
 ) -> _Answer:
+    times_kernel = partial(_kernel_product, problem.design, kernel, problem.weight, box.softness)
+    bias = start.bias
+    beta = box.clip(start.beta - rate * box.balance(start.beta, rate, 0 * bias))
     limit = jnp.int32(goal.max_steps)
 
     def step(old: _Loop) -> _Loop:
@@ -144,7 +161,7 @@ def _descend(
         shift = room.balance(rate * old.residual, rate, jnp.zeros_like(bias))
         residual, trial = old.residual - shift, rate * (old.residual - shift)
         jump = room.clip(trial)
-        image = _times_kernel(problem, box, jump)
+        image = times_kernel(jump)
 
         def judge(best: _Answer) -> _Answer:
             at_bound = jnp.where(trial <= room.low, box.low, box.high)
@@ -170,17 +187,20 @@ def _descend(
             answer,
         )
 
-    residual, zero = (problem.y - bias) - _times_kernel(problem, box, beta), jnp.int32(0)
+    residual, zero = (problem.y - bias) - times_kernel(beta), jnp.int32(0)
     answer = _Answer(beta, bias, jnp.full_like(bias, jnp.inf), zero, limit, ~wanted)
     first = _Loop(beta, residual, bias, 0 * beta, 0 * beta, zero, answer)
     return lax.while_loop(lambda loop: in_any_lane(~loop.answer.done), step, first).answer
 
 
-def _squared_lengths(design: Design, weight: Array) -> Array:
+def _squared_lengths(design: Design, kernel: Kernel | None, weight: Array) -> Array:
     """The kernel's diagonal, kept away from zero."""
     X, mean = design.X, design.shift
-    squares = times_rows(jnp.ones_like(mean), map_values(jnp.square, X))
-    lengths = jnp.where(weight > 0, squares - 2 * times_rows(mean, X) + _dot(mean, mean), 0)
+    if kernel is None:
+        squares = times_rows(jnp.ones_like(mean), map_values(jnp.square, X))
+        lengths = jnp.where(weight > 0, squares - 2 * times_rows(mean, X) + _dot(mean, mean), 0)
+    else:
+        lengths = jnp.diagonal(kernel.products)
     return jnp.maximum(lengths, 0.1 * design.variance.sum())
 
 
@@ -189,8 +209,10 @@ def solve(options: Options, task: Task, C: Array, goal: Goal) -> tuple[Fit, Arra
     (intercept, squared), y = options, task.y
     setup = prepare(task, C, intercept=intercept)
     design = describe(task.X, setup.weight, intercept=intercept)
-    lengths = _squared_lengths(design, setup.weight)
+    kernel = None if is_matrix_free(task.X) else make_kernel(design, setup.weight)
+    lengths = _squared_lengths(design, kernel, setup.weight)
 
+    offset = centred_rows(design, setup.weight, kernel).offset
     limit = jnp.minimum(goal.max_steps, WIDE_STEPS if is_wide(task.X) else TALL_STEPS)
 
     def solve_lane(path: _Path, inputs: tuple[Array, Array]) -> tuple[_Path, _Lane]:
@@ -203,14 +225,14 @@ def solve(options: Options, task: Task, C: Array, goal: Goal) -> tuple[Fit, Arra
             return wanted & ~(lane.gap <= goal.tol) & (lane.steps < limit) & (lane.rounds < ROUNDS)
 
         def run_round(old: _Lane) -> _Lane:
-            beta = box.clip(old.beta - rate * box.balance(old.beta, rate, 0 * cost))
             rest = goal._replace(max_steps=limit - old.steps)
-            end = _descend(problem, box, rate, beta, old.bias, rest, is_pending(old))
-            theta = design.extend(design.combine(end.beta)[: design.features], end.bias)
+            end = _descend(problem, kernel, box, rate, old, rest, is_pending(old))
+            w = design.combine(end.beta)[: design.features]
+            theta = design.extend(w, end.bias - _dot(w, offset))
             shortfall, share = 1 - problem.margins(theta), divide(abs(end.beta), costs)
             theta, share = lagrangian.polish(problem, theta, shortfall, share, DOUBT)
             model, alpha = design.to_model(theta[None]), (costs * share)[None]
-            proof = certify(design, y, setup.weight, cost[None], model, alpha, squared)
+            proof = certify(design, y, setup.weight, cost[None], model, alpha, squared, kernel)
             answer = jax.tree.map(lambda leaf: leaf[0], (model, alpha, *proof[:2]))
             new = _Lane(end.beta, end.bias, *answer, old.steps + end.steps, old.rounds + 1)
             return select_lanes(is_pending(old), new, old)

@@ -19,7 +19,7 @@ from jaxlin._core.matrix import Matrix
 from jaxlin._core.result import Fit
 from jaxlin._core.rows import in_any_lane, is_small, map_groups, only_if, select_lanes
 from jaxlin._core.sharded import ShardedMatrix, by_strength
-from jaxlin._core.sparse import SparseMatrix, is_matrix_free
+from jaxlin._core.sparse import DIRECT_SIDE, SparseMatrix, is_matrix_free
 from jaxlin._solvers import active_set, dual_gradients
 from jaxlin._solvers.kernel import is_wide
 from jaxlin._solvers.svm_lanes import Goal, Options, Start, Task
@@ -30,6 +30,8 @@ from jaxlin._solvers.svm_sweep import by_default, sweep
 SHARP_ACCURACY = 1e-3
 # Up to this many entries in X, steps are so cheap that every fit finds the exact support vectors.
 ALWAYS_SHARP = 2**17
+# Up to this many rows a column, many steps on the kernel cost less than a few factorisations.
+NEARLY_SQUARE = 2
 # A Newton lane holds about this many vectors of each side's length, and this many square matrices.
 LANE_VECTORS = 24
 LANE_MATRICES = 6
@@ -39,13 +41,16 @@ Solver = Callable[[Task, Array, Start | None, Array, Array], Fit]
 DualMethod = Callable[[Options, Task, Array, Goal], tuple[Fit, Array]]
 
 
-def dual_method(X: Matrix) -> DualMethod | None:
+def dual_method(X: Matrix, *, sharp: bool = False) -> DualMethod | None:
     """The quick method to try first, if there is one for this `X`. Its targets batch well."""
-    if isinstance(X, ShardedMatrix):
-        return None
     if isinstance(X, SparseMatrix):
         return dual_gradients.solve
-    return active_set.solve if is_wide(X) and is_small(len(X)) else None
+    if isinstance(X, ShardedMatrix) or is_matrix_free(X):
+        return None
+    if is_small(len(X)):
+        return active_set.solve if is_wide(X) else None
+    square = len(X) <= min(NEARLY_SQUARE * X.shape[1], DIRECT_SIDE)
+    return dual_gradients.solve if square and not sharp else None
 
 
 def exact_solver(options: Options, *, sharp: bool) -> Solver:
@@ -82,7 +87,7 @@ def exact_solver(options: Options, *, sharp: bool) -> Solver:
         return only_if(~final.all(), solve_rest, fit)
 
     def dual_first(task: Task, C: Array, start: Start | None, *limits: Array) -> Fit:
-        method = dual_method(task.X)
+        method = dual_method(task.X, sharp=is_sharp(task))
         if start is not None or method is None:
             return _with_frugal_vmap(solve)(task, C, start, *limits)
         fit, final = method(options, task, C, aim(task, *limits))
@@ -92,14 +97,15 @@ def exact_solver(options: Options, *, sharp: bool) -> Solver:
     return dual_first
 
 
-def targets_at_once(X: Matrix, targets: int, grid: int) -> int:
+def targets_at_once(X: Matrix, targets: int, grid: int, *, own_weights: bool) -> int:
     """How many targets to solve in step."""
     if dual_method(X) is None:
         return 1
-    if isinstance(X, SparseMatrix):
-        entries = LANE_VECTORS * len(X) + 4 * X.shape[1]
-    else:
-        entries = grid * (LANE_MATRICES * len(X) ** 2 + 4 * X.shape[1])
+    entries = LANE_VECTORS * len(X) + 4 * X.shape[1]
+    if dual_method(X) is active_set.solve:
+        entries = grid * (entries + LANE_MATRICES * len(X) ** 2)
+    if own_weights and not is_matrix_free(X):
+        entries += len(X) * sum(X.shape)
     return device.lanes_at_once(targets, entries * X.dtype.itemsize)
 
 

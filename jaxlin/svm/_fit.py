@@ -117,7 +117,7 @@ def _solve(
         doubtful |= (fit.steps >= MAX_STEPS) & (not is_matrix_free(data.X))
         return fit, doubtful & (tol > 2 * least_gap(tol.dtype))
 
-    at_once = targets_at_once(data.X, len(targets.y), C.size)
+    at_once = targets_at_once(data.X, len(targets.y), C.size, own_weights=targets.weight.ndim == 2)
     fit, doubtful = targets.map(solve_target, start, at_once=at_once)
     return shape_lanes(fit, data, C), doubtful
 
