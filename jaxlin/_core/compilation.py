@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import jax
@@ -53,3 +53,8 @@ def side_by_side(function: Callable[[Any], Any], items: Iterable[Any]) -> list[A
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return list(pool.map(run, items))
+
+
+@partial(jax.jit, static_argnums=1)
+def stack(results: list[Any], axis: int = 0) -> Any:
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves, axis), *results)

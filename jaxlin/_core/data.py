@@ -142,6 +142,14 @@ def shape_lanes(tree: Tree, data: Data, strength: Values) -> Tree:
     return jax.tree.map(lambda leaf: leaf.reshape(lanes + leaf.shape[2:]), tree)
 
 
+def split_targets(data: Data) -> list[Data]:
+    """One data set for each column of a concrete `y`. They share `X`."""
+    y, weight = jax.device_get((data.y, data.weight))
+    shared = weight is None or weight.ndim == 1
+    weights = [weight] * y.shape[1] if shared else weight.T
+    return [Data(data.X, *target, data.finite) for target in zip(y.T, weights, strict=True)]
+
+
 class Targets(NamedTuple):
     """Data inside a solver: finite throughout, with one row of `y` for each target."""
 

@@ -187,8 +187,8 @@ def describe(X: Matrix, weight: Array, *, intercept: bool) -> Design:
             rows = lax.dynamic_slice_in_dim(values, start, len(fresh))
             rows = jnp.where(part[:, None] > 0, rows - start_row[None], 0)
             first, second, reach = _moments(part, rows)
-            reach = Largest(jnp.maximum(summary.reach.value, reach))
-            return _Summary(summary.first + first, summary.second + second, reach)
+            largest = Largest(jnp.maximum(summary.reach.value, reach))
+            return _Summary(summary.first + first, summary.second + second, largest)
 
         size = max(block_rows(X.shape[1]), SMALL)
         return fold_blocks(add_block, summary, len(values), size)

@@ -25,9 +25,13 @@ def _deadlock_free(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-cholesky = _deadlock_free(partial(lax.linalg.cholesky, symmetrize_input=False))
+# LAPACK stores by columns, so a symmetric matrix's transpose reaches it without a copy.
+cholesky = _deadlock_free(lambda matrix: lax.linalg.cholesky(matrix.T, symmetrize_input=False))
 solve_cholesky = _deadlock_free(lambda lower, vector: cho_solve((lower, True), vector))
 solve_lower = _deadlock_free(partial(lax.linalg.triangular_solve, left_side=True, lower=True))
+solve_transposed = _deadlock_free(
+    partial(lax.linalg.triangular_solve, left_side=True, lower=True, transpose_a=True)
+)
 eigh = _deadlock_free(jnp.linalg.eigh)
 qr = _deadlock_free(jnp.linalg.qr)
 svd = _deadlock_free(partial(jnp.linalg.svd, full_matrices=False))

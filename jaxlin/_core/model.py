@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
@@ -43,10 +44,17 @@ class Linear:
 
     def __call__(self, X: Float[ArrayLike, "*n d"]) -> Float[Array, "*n_and_lanes"]:
         """Scores: `(n, *lanes)` for a matrix, and `(*lanes,)` for a single row."""
-        model, rows = self.checked(), entries(as_matrix(X))
+        model = self.checked()
+        readable = not any(map(checks.is_hidden, (model.w, model.b)))
+        rows: Any = X
+        if readable and scipy.sparse.issparse(X) and rows.dtype == model.common_type(rows):
+            return _scores_on_host(model, rows)
+        rows = entries(as_matrix(X))
         dtype = model.common_type(rows)
         if rows.ndim == 2 and not isinstance(rows, SparseMatrix):
             checks.require_faithful_cast("X", rows, dtype)
+        if readable and isinstance(rows, np.ndarray) and rows.dtype == dtype:
+            return _scores_on_host(model, rows)
         return _scores(model, checks.cast(rows, dtype))
 
     def __getitem__(self, index: Any) -> "Linear":
@@ -92,6 +100,14 @@ class Linear:
         if jnp.issubdtype(rows.dtype, jnp.floating):
             return np.promote_types(self.w.dtype, checks.float_type(rows))
         return self.w.dtype
+
+
+def _scores_on_host(model: Linear, rows: Any) -> Array:
+    """One product takes less time than moving its rows to a device."""
+    w, b = np.asarray(model.w), np.asarray(model.b)
+    with np.errstate(all="ignore"):
+        scores = rows @ w.reshape(-1, w.shape[-1]).T + b.reshape(-1)
+    return jnp.asarray(scores.reshape(*rows.shape[:-1], *model.lanes))
 
 
 @jax.jit

@@ -12,7 +12,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from jaxlin._core.checks import is_traced
-from jaxlin._core.compilation import at_top_level, side_by_side
+from jaxlin._core.compilation import at_top_level, side_by_side, stack
 from jaxlin._core.data import Data, by_target, check_strength
 from jaxlin._core.design import describe
 from jaxlin._core.model import Linear
@@ -113,12 +113,7 @@ def run_folds(
     # A Python loop lets the folds and the final fit share one compiled solver.
     if not at_top_level() or any(map(is_traced, jax.tree.leaves((data, grid)))):
         return jax.lax.map(run, folds)
-    return _stack(side_by_side(run, map(Folds, *jax.device_get(folds))))
-
-
-@jax.jit
-def _stack(trials: list[Trial]) -> Trial:
-    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trials)
+    return stack(side_by_side(run, map(Folds, *jax.device_get(folds))))
 
 
 class Choice(NamedTuple):

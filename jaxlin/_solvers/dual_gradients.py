@@ -233,7 +233,7 @@ def solve(options: Options, task: Task, C: Array, goal: Goal) -> tuple[Fit, Arra
             theta, share = lagrangian.polish(problem, theta, shortfall, share, DOUBT)
             model, alpha = design.to_model(theta[None]), (costs * share)[None]
             proof = certify(design, y, setup.weight, cost[None], model, alpha, squared, kernel)
-            answer = jax.tree.map(lambda leaf: leaf[0], (model, alpha, *proof[:2]))
+            answer = model[0], alpha[0], proof.objective[0], proof.gap[0]
             new = _Lane(end.beta, end.bias, *answer, old.steps + end.steps, old.rounds + 1)
             return select_lanes(is_pending(old), new, old)
 
@@ -251,7 +251,9 @@ def solve(options: Options, task: Task, C: Array, goal: Goal) -> tuple[Fit, Arra
     level = intercept * jnp.sign(_dot(y, setup.weight))
     start = _Path(0 * y, zero, 0 * y, zero, level, jnp.array(False))
     lanes = lax.scan(solve_lane, start, (setup.costs[order], setup.open[order]))[1]
-    _, _, *answers, steps, _ = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], lanes)
+    _, _, model, alpha, objective, gap, steps, _ = jax.tree.map(
+        lambda leaf: leaf[jnp.argsort(order)], lanes
+    )
     exhausted = steps >= goal.max_steps
-    fit = report(setup, C, *answers, steps, goal.tol, exhausted=exhausted)
+    fit = report(setup, C, model, alpha, objective, gap, steps, goal.tol, exhausted=exhausted)
     return fit, ~setup.open | fit.converged | exhausted

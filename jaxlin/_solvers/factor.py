@@ -134,8 +134,8 @@ def _diagonal(entries: Array) -> Array:
 
 
 def _inverse_triangle(lower: Array) -> Array:
-    identity = jnp.eye(len(lower), dtype=lower.dtype)
-    return lapack.solve_lower(lower, identity)
+    # LAPACK stores by columns, so solving for the transpose spares XLA a slow copy.
+    return lapack.solve_transposed(lower, jnp.eye(len(lower), dtype=lower.dtype)).T
 
 
 def _inverse_cholesky(matrix: Array) -> Array:

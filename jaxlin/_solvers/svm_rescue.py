@@ -31,6 +31,7 @@ def in_doubt(options: Options, task: Task, fit: Fit) -> Array:
     """The lanes whose `w` may be wrong although their gap is small."""
     if is_matrix_free(task.X):
         return jnp.zeros_like(fit.converged)
+    assert fit.dual is not None
     eps, w = epsilon(fit.gap.dtype), fit.model.w
     variance = describe_sample(task.X, task.weight, intercept=options.intercept).variance
     noise = eps**2 * jnp.sum(fit.dual**2, axis=-1) * variance.sum()
@@ -41,6 +42,7 @@ def in_doubt(options: Options, task: Task, fit: Fit) -> Array:
 
 def narrow(options: Options, task: Task, fit: Fit, tol: Array) -> Fit:
     """A float64 fit's `(K,)` lanes in float32, with the objective and gap of the rounded model."""
+    assert fit.dual is not None
     setup = prepare(task, fit.strength, intercept=options.intercept)
     design = describe(task.X, setup.weight, intercept=options.intercept)
 

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxlin._core.design import Design
 from jaxlin._core.precision import inner, matmul
 from jaxlin._core.sparse import is_matrix_free
-from jaxlin._solvers.factor import factorise
+from jaxlin._solvers.factor import Gram, factorise
 from jaxlin._solvers.gram import column_gram
 from jaxlin._solvers.row_space import row_space
 
@@ -46,11 +46,17 @@ def diagonal_curvature(design: Design, damping: Array) -> Array:
     return design.extend(jnp.where(curvature > 0, curvature, 1), 1)
 
 
-def whiten(design: Design, weight: Array, damping: Array, *, exact: bool = False) -> Whitening:
-    """`exact` also whitens the directions that are nearly collinear, at a further pass's cost."""
+def whiten(
+    design: Design, weight: Array, damping: Array, *, exact: bool = False, gram: Gram | None = None
+) -> Whitening:
+    """`exact` also whitens the directions that are nearly collinear, at a further pass's cost.
+
+    `gram` is that of the weighted columns, if the caller has it.
+    """
     if is_matrix_free(design.X):
         return Whitening(None, lax.rsqrt(diagonal_curvature(design, damping)))
-    space = row_space(design, weight)
-    gram = column_gram(space.design, weight / weight.sum())
-    factor = factorise(gram, damping.min(), many=len(damping) > 1, exact=exact)
-    return Whitening(space.lift(factor.basis), lax.rsqrt(factor.diagonal(damping)))
+    space, total = row_space(design, weight), weight.sum()
+    if gram is None:
+        gram, total = column_gram(space.design, weight / total), jnp.ones_like(total)
+    factor = factorise(gram, total * damping.min(), many=len(damping) > 1, exact=exact)
+    return Whitening(space.lift(factor.basis), jnp.sqrt(total / factor.diagonal(total * damping)))

@@ -14,7 +14,6 @@ from jaxlin import losses
 from jaxlin._core import checks
 from jaxlin._core.compilation import solver
 from jaxlin._core.data import Data, by_target, check_data, check_init, check_strength, shape_lanes
-from jaxlin._core.design import describe
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import divide, epsilon, inner
@@ -27,7 +26,7 @@ from jaxlin._solvers.derivatives import refuse_derivative
 from jaxlin._solvers.least_squares import Solution
 from jaxlin._solvers.ridge_system import make_system
 from jaxlin._solvers.whitening import Whitening, whiten
-from jaxlin.ridge._fit import MAX_STEPS, by_weighting, report, usable_alpha
+from jaxlin.ridge._fit import MAX_STEPS, report, usable_alpha
 
 # The default recipe stops within this share of the tolerance, which leaves room for rounding.
 GAP_SHARE = 0.1
@@ -90,10 +89,17 @@ def _sweep(
         recipe = replace(recipe, optimizer=optax.sgd(1.0))
 
     def train_target(
-        y: Array, weight: Array, _: Array, start: Linear | None, optimum: Solution
+        y: Array, weight: Array, _: Array, start: Linear | None
     ) -> tuple[Solution, Array, Array]:
-        design, total = describe(targets.X, weight, intercept=intercept), weight.sum()
-        whitening = whiten(design, weight, grid / total, exact=True)
+        system = make_system(targets.X, weight, grid, intercept=intercept)
+        optimum = least_squares.solve_all(system, y[None], jnp.int32(MAX_STEPS))
+        optimum = jax.tree.map(lambda leaf: leaf[:, 0], optimum)
+        design, total, gram = (
+            system.design,
+            weight.sum(),
+            system.gram if system.rows is None else None,
+        )
+        whitening = whiten(design, weight, grid / total, exact=True, gram=gram)
         y, floor = jnp.where(weight > 0, y, 0), objective_floor(y[None], weight)[0]
         level = inner(y, weight) / total * intercept
         centred = jnp.where(weight > 0, y - level, 0)
@@ -130,13 +136,8 @@ def _sweep(
         )
         return jax.vmap(train_lane)(grid, whitening.scale, theta, optimum)
 
-    def solve_exactly(y: Array, weight: Array, _: Array) -> Solution:
-        system = make_system(targets.X, weight, grid, intercept=intercept)
-        return least_squares.solve_all(system, y, jnp.int32(MAX_STEPS))
-
-    solution, history, diverged = targets.map(
-        train_target, start, by_weighting(targets, solve_exactly)
-    )
+    at_once = 1 if targets.weight.ndim == 2 else None
+    solution, history, diverged = targets.map(train_target, start, at_once=at_once)
     fit = report(solution, targets, alpha, tol, solution.steps >= recipe.steps, history=history)
     failed = diverged & ~fit.converged & (fit.status != Status.INVALID_INPUT.value)
     return shape_lanes(

@@ -11,9 +11,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from jaxlin._core import checks
+from jaxlin._core import checks, device
 from jaxlin._core.checks import Values
-from jaxlin._core.compilation import solver
+from jaxlin._core.compilation import at_top_level, side_by_side, solver, stack
 from jaxlin._core.data import (
     Data,
     by_target,
@@ -21,6 +21,7 @@ from jaxlin._core.data import (
     check_init,
     check_strength,
     shape_lanes,
+    split_targets,
     spread,
 )
 from jaxlin._core.mesh import on_mesh
@@ -37,10 +38,12 @@ from jaxlin._solvers.derivatives import (
     with_derivative_of,
 )
 from jaxlin._solvers.svm_lanes import Options, Start, Task, prepare
-from jaxlin._solvers.svm_schedule import exact_solver, targets_at_once
+from jaxlin._solvers.svm_schedule import dual_method, exact_solver, targets_at_once
 from jaxlin.svm._objective import Loss, is_squared
 
 MAX_STEPS = 3000
+# With this many entries in X, a target takes long enough to repay a call of its own.
+THREAD_ENTRIES = 2**14
 # A lane that is redone aims for float64's usual tolerance, which also settles `w`.
 FINE_TOL = 1e-8
 
@@ -88,6 +91,10 @@ def _check_start(init: Any, data: Data, strength: Values) -> Start | None:
 
 def solve(options: Options, data: Data, C: Any, start: Start | None, *limits: Any) -> Fit:
     """`fit` on checked arguments. Concrete lanes that float32 cannot settle are redone."""
+    if start is None and _suits_threads(data, C, *limits):
+        data = replace(data, X=jnp.asarray(data.X))
+        alone = side_by_side(lambda one: solve(options, one, C, None, *limits), split_targets(data))
+        return stack(alone, C.ndim)
     fit, doubtful = _solve(options, data, C, start, *limits)
     if any(map(checks.is_hidden, jax.tree.leaves(fit))) or not np.asarray(doubtful).any():
         return fit
@@ -95,6 +102,14 @@ def solve(options: Options, data: Data, C: Any, start: Start | None, *limits: An
         return fit
     with jax.enable_x64(True):
         return _redo(options, data, C, fit, doubtful, *limits)
+
+
+def _suits_threads(data: Data, *others: Any) -> bool:
+    """Whether Newton's method would take many concrete targets in turn on a CPU."""
+    if data.y.ndim == 1 or not device.on_cpu() or not isinstance(data.X, Array | np.ndarray):
+        return False
+    concrete = at_top_level() and not any(map(checks.is_traced, jax.tree.leaves((data, others))))
+    return concrete and data.X.size >= THREAD_ENTRIES and dual_method(data.X) is None
 
 
 @solver(0)
