@@ -18,8 +18,8 @@ from jaxlin._core.matrix import as_matrix
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import along, divide, inner, matmul
 from jaxlin._core.sparse import is_matrix_free
-from jaxlin._solvers.row_space import row_space
-from jaxlin._solvers.whitening import whiten
+from jaxlin._solvers.linear.row_space import row_space
+from jaxlin._solvers.linear.whitening import whiten
 
 
 class PreconditionerState(NamedTuple):

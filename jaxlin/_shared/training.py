@@ -23,7 +23,7 @@ from jaxlin._core.sharded import pick_rows
 from jaxlin._core.sparse import SparseMatrix
 from jaxlin._solvers import optax_loop
 from jaxlin._solvers.derivatives import refuse_derivative
-from jaxlin._solvers.whitening import Whitening
+from jaxlin._solvers.linear.whitening import Whitening
 
 DEFAULT_TOL = 1e-3
 DEFAULT_STEPS = 1000

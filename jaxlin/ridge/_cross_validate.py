@@ -23,11 +23,11 @@ from jaxlin._shared import selection
 from jaxlin._shared.folds import make_folds
 from jaxlin._shared.scoring import REGRESSION, Scorer, by_lane, find_scorer
 from jaxlin._shared.selection import CrossValidation
-from jaxlin._solvers import least_squares, leave_one_out
 from jaxlin._solvers.derivatives import gated, plain_unless_differentiated, with_derivative_of
-from jaxlin._solvers.factor import Factor
-from jaxlin._solvers.least_squares import Solution
-from jaxlin._solvers.ridge_system import make_system
+from jaxlin._solvers.linear.factor import Factor
+from jaxlin._solvers.ridge import least_squares, leave_one_out
+from jaxlin._solvers.ridge.least_squares import Solution
+from jaxlin._solvers.ridge.system import make_system
 from jaxlin.ridge._fit import (
     MAX_STEPS,
     by_weighting,

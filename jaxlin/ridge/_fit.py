@@ -26,10 +26,11 @@ from jaxlin._core.matrix import as_matrix
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Tree
 from jaxlin._core.result import Fit, Status, first_status, void_unless, warn_on_failure
-from jaxlin._solvers import least_squares, ridge_derivatives
 from jaxlin._solvers.derivatives import gated, map_lanes, plain_unless_differentiated
-from jaxlin._solvers.least_squares import Solution
-from jaxlin._solvers.ridge_system import make_system
+from jaxlin._solvers.ridge import derivatives as ridge_derivatives
+from jaxlin._solvers.ridge import least_squares
+from jaxlin._solvers.ridge.least_squares import Solution
+from jaxlin._solvers.ridge.system import make_system
 
 # Each refinement gains at least two digits, and most fits take two steps.
 MAX_STEPS = 20

@@ -18,12 +18,12 @@ from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import epsilon
 from jaxlin._core.result import Fit, warn_on_failure
-from jaxlin._solvers import least_squares
 from jaxlin._solvers.derivatives import refuse_derivative
-from jaxlin._solvers.factor import factorise
-from jaxlin._solvers.gram import column_gram
-from jaxlin._solvers.least_squares import Solution
-from jaxlin._solvers.ridge_system import System
+from jaxlin._solvers.linear.factor import factorise
+from jaxlin._solvers.linear.gram import column_gram
+from jaxlin._solvers.ridge import least_squares
+from jaxlin._solvers.ridge.least_squares import Solution
+from jaxlin._solvers.ridge.system import System
 from jaxlin.ridge._fit import MAX_STEPS, by_weighting, report
 
 

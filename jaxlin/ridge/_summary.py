@@ -16,9 +16,9 @@ from jaxlin._core.checks import is_traced
 from jaxlin._core.data import check_weight
 from jaxlin._core.matrix import require_dense
 from jaxlin._core.precision import epsilon
-from jaxlin._solvers import moments
 from jaxlin._solvers.derivatives import refuse_derivative
-from jaxlin._solvers.moments import Moments
+from jaxlin._solvers.ridge import moments
+from jaxlin._solvers.ridge.moments import Moments
 
 # Chunks are padded to a power of two of at least this many rows, so that few shapes compile.
 LEAST_ROWS = 256

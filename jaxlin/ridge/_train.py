@@ -20,12 +20,12 @@ from jaxlin._core.precision import divide, epsilon, inner
 from jaxlin._core.result import Fit, Status, warn_on_failure
 from jaxlin._core.sparse import is_matrix_free
 from jaxlin._shared.training import DEFAULT_STEPS, DEFAULT_TOL, LinearLane, Recipe, check_recipe
-from jaxlin._solvers import least_squares
-from jaxlin._solvers.corrections import objective_floor
 from jaxlin._solvers.derivatives import refuse_derivative
-from jaxlin._solvers.least_squares import Solution
-from jaxlin._solvers.ridge_system import make_system
-from jaxlin._solvers.whitening import Whitening, whiten
+from jaxlin._solvers.linear.whitening import Whitening, whiten
+from jaxlin._solvers.ridge import least_squares
+from jaxlin._solvers.ridge.corrections import objective_floor
+from jaxlin._solvers.ridge.least_squares import Solution
+from jaxlin._solvers.ridge.system import make_system
 from jaxlin.ridge._fit import MAX_STEPS, report, usable_alpha
 
 # The default recipe stops within this share of the tolerance, which leaves room for rounding.

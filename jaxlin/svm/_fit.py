@@ -30,15 +30,16 @@ from jaxlin._core.precision import least_gap
 from jaxlin._core.result import Fit, Status, warn_on_failure
 from jaxlin._core.rows import select_lanes
 from jaxlin._core.sparse import is_matrix_free
-from jaxlin._solvers import svm_derivatives, svm_rescue
 from jaxlin._solvers.derivatives import (
     gated,
     map_lanes,
     plain_unless_differentiated,
     with_derivative_of,
 )
-from jaxlin._solvers.svm_lanes import Options, Start, Task, prepare
-from jaxlin._solvers.svm_schedule import dual_method, exact_solver, targets_at_once
+from jaxlin._solvers.svm import derivatives as svm_derivatives
+from jaxlin._solvers.svm import rescue
+from jaxlin._solvers.svm.lanes import Options, Start, Task, prepare
+from jaxlin._solvers.svm.schedule import dual_method, exact_solver, targets_at_once
 from jaxlin.svm._objective import Loss, is_squared
 
 MAX_STEPS = 3000
@@ -126,7 +127,7 @@ def _solve(
             partial(_differentiable, options),
             *(task, C.reshape(-1), start, tol, max_steps),
         )
-        doubtful = svm_rescue.in_doubt(options, *lax.stop_gradient((task, fit)))
+        doubtful = rescue.in_doubt(options, *lax.stop_gradient((task, fit)))
         doubtful = (doubtful & fit.converged) | (fit.status == Status.PRECISION.value)
         # Newton's method needs this many steps only when rounding has stalled it.
         doubtful |= (fit.steps >= MAX_STEPS) & (not is_matrix_free(data.X))
@@ -149,7 +150,7 @@ def _redo(
         # A C of NaN takes no steps.
         grid = jnp.where(wanted, C.reshape(-1).astype(float), jnp.nan)
         fit = exact_solver(options, sharp=False)(task, grid, None, aim, max_steps)
-        return svm_rescue.narrow(options, task, fit, tol)
+        return rescue.narrow(options, task, fit, tol)
 
     new = shape_lanes(targets.map(solve_target, doubtful, at_once=1), data, C)
     better = doubtful.reshape(old.gap.shape) & (new.converged | (new.gap < old.gap))

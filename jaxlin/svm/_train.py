@@ -21,13 +21,13 @@ from jaxlin._core.result import Fit, warn_on_failure
 from jaxlin._core.sharded import by_strength
 from jaxlin._core.sparse import is_matrix_free
 from jaxlin._shared.training import DEFAULT_STEPS, DEFAULT_TOL, LinearLane, Recipe, check_recipe
-from jaxlin._solvers import quasi_newton
 from jaxlin._solvers.derivatives import refuse_derivative
-from jaxlin._solvers.lagrangian import Problem
-from jaxlin._solvers.quasi_newton import Point, Trained
-from jaxlin._solvers.svm_lanes import Goal, Options, Task
-from jaxlin._solvers.svm_sweep import by_default, sweep
-from jaxlin._solvers.whitening import Whitening
+from jaxlin._solvers.linear.whitening import Whitening
+from jaxlin._solvers.svm import quasi_newton
+from jaxlin._solvers.svm.lagrangian import Problem
+from jaxlin._solvers.svm.lanes import Goal, Options, Task
+from jaxlin._solvers.svm.quasi_newton import Point, Trained
+from jaxlin._solvers.svm.sweep import by_default, sweep
 from jaxlin.svm._objective import Loss, is_squared
 from jaxlin.svm._train_mapped import check_rows, train_mapped
 

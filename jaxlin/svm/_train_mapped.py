@@ -22,9 +22,12 @@ from jaxlin._core.mapped import MappedRows
 from jaxlin._core.progress import Progress
 from jaxlin._core.result import Fit
 from jaxlin._shared.training import LinearLane, Recipe
-from jaxlin._solvers import optax_loop, streamed_dual, streamed_whitening, svm_lanes
-from jaxlin._solvers.streamed_dual import FIRST_STIFFNESS, Lanes, Point
-from jaxlin._solvers.whitening import Whitening
+from jaxlin._solvers import optax_loop
+from jaxlin._solvers.linear import streamed_whitening
+from jaxlin._solvers.linear.whitening import Whitening
+from jaxlin._solvers.svm import lanes as svm_lanes
+from jaxlin._solvers.svm import streamed_dual
+from jaxlin._solvers.svm.streamed_dual import FIRST_STIFFNESS, Lanes, Point
 from jaxlin.svm._fit import Options
 
 

@@ -19,12 +19,12 @@ from jaxlin._core.matrix import combine_rows, times_rows
 from jaxlin._core.precision import divide, epsilon, inner
 from jaxlin._core.result import Fit
 from jaxlin._core.rows import in_any_lane
-from jaxlin._solvers import lagrangian
-from jaxlin._solvers.certificate import certify
-from jaxlin._solvers.dual import Box, make_box
-from jaxlin._solvers.kernel import make_kernel
-from jaxlin._solvers.lagrangian import Problem
-from jaxlin._solvers.svm_lanes import Goal, Options, Task, prepare, report
+from jaxlin._solvers.linear.kernel import make_kernel
+from jaxlin._solvers.svm import lagrangian
+from jaxlin._solvers.svm.certificate import certify
+from jaxlin._solvers.svm.dual import Box, make_box
+from jaxlin._solvers.svm.lagrangian import Problem
+from jaxlin._solvers.svm.lanes import Goal, Options, Task, prepare, report
 
 # Guesses that have not settled by now are going round in a cycle.
 STEP_LIMIT = 25

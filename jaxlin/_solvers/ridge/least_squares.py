@@ -13,11 +13,11 @@ from jax import Array, lax
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import divide, epsilon, inner, least_gap
 from jaxlin._core.rows import select_lanes
-from jaxlin._solvers import corrections
-from jaxlin._solvers.corrections import NEGLIGIBLE, Estimate, objective_floor
-from jaxlin._solvers.factor import Factor, count_rank
-from jaxlin._solvers.ridge_system import System
-from jaxlin._solvers.systems import AnyFactor
+from jaxlin._solvers.linear.factor import Factor, count_rank
+from jaxlin._solvers.linear.systems import AnyFactor
+from jaxlin._solvers.ridge import corrections
+from jaxlin._solvers.ridge.corrections import NEGLIGIBLE, Estimate, objective_floor
+from jaxlin._solvers.ridge.system import System
 
 # Refinement ends when the error left is within this many roundings of the solution.
 REFINED = 4.0

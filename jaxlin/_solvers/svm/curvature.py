@@ -17,7 +17,7 @@ from jaxlin._core import lapack
 from jaxlin._core.design import Design
 from jaxlin._core.precision import epsilon, inner, matmul
 from jaxlin._core.rows import fold_chosen, gram_block, is_small, take
-from jaxlin._solvers.lagrangian import Problem
+from jaxlin._solvers.svm.lagrangian import Problem
 
 # Past this many rows a feature, a sample of them describes the hinge's curvature well enough.
 SAMPLE_PER_FEATURE = 8

@@ -8,7 +8,7 @@ from jax import Array
 from jaxlin._core.design import Design, block_rows, window
 from jaxlin._core.precision import epsilon, inner, matmul
 from jaxlin._core.rows import fold_blocks, fold_chosen, gram_block, take
-from jaxlin._solvers.factor import Gram
+from jaxlin._solvers.linear.factor import Gram
 
 # XLA computes both halves of a symmetric product, so wide ones are cut into panels of this width.
 PANEL = 192

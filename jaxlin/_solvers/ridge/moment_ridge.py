@@ -13,13 +13,13 @@ from jax import Array
 from jaxlin._core.design import describe
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import accurate_dot, along, divide, epsilon, inner, least_gap, matmul
-from jaxlin._solvers import corrections, least_squares
-from jaxlin._solvers.corrections import Estimate, objective_floor
-from jaxlin._solvers.factor import Factor
-from jaxlin._solvers.gram import column_gram
-from jaxlin._solvers.least_squares import GAP_SAFETY, Solution
-from jaxlin._solvers.moments import Moments
-from jaxlin._solvers.ridge_system import System
+from jaxlin._solvers.linear.factor import Factor
+from jaxlin._solvers.linear.gram import column_gram
+from jaxlin._solvers.ridge import corrections, least_squares
+from jaxlin._solvers.ridge.corrections import Estimate, objective_floor
+from jaxlin._solvers.ridge.least_squares import GAP_SAFETY, Solution
+from jaxlin._solvers.ridge.moments import Moments
+from jaxlin._solvers.ridge.system import System
 
 # QR and the merges move a column by less than this many roundings of its length.
 MOMENT_ROUNDINGS = 4.0

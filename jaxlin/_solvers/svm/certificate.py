@@ -30,8 +30,8 @@ from jaxlin._core.precision import (
 from jaxlin._core.rows import fold_blocks
 from jaxlin._core.sharded import map_shards
 from jaxlin._core.sparse import SparseMatrix
-from jaxlin._solvers.kernel import Kernel
-from jaxlin._solvers.lagrangian import Problem
+from jaxlin._solvers.linear.kernel import Kernel
+from jaxlin._solvers.svm.lagrangian import Problem
 
 # Sums of up to 2**12 products of leading bits are exact.
 SUM_BITS = 12

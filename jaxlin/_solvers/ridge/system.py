@@ -13,11 +13,11 @@ from jaxlin._core.design import Design, describe, describe_sample
 from jaxlin._core.matrix import Matrix
 from jaxlin._core.rows import select_lanes
 from jaxlin._core.sparse import is_matrix_free
-from jaxlin._solvers.factor import Gram, factorise
-from jaxlin._solvers.gram import column_gram
-from jaxlin._solvers.iterative import iterative_factor
-from jaxlin._solvers.kernel import CentredRows, Kernel, centred_rows, is_wide, make_kernel
-from jaxlin._solvers.systems import AnyFactor
+from jaxlin._solvers.linear.factor import Gram, factorise
+from jaxlin._solvers.linear.gram import column_gram
+from jaxlin._solvers.linear.iterative import iterative_factor
+from jaxlin._solvers.linear.kernel import CentredRows, Kernel, centred_rows, is_wide, make_kernel
+from jaxlin._solvers.linear.systems import AnyFactor
 
 Result = TypeVar("Result")
 

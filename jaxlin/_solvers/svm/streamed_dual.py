@@ -24,7 +24,7 @@ from jaxlin._core.mapped import MappedRows
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import least_gap
 from jaxlin._core.rows import select_lanes
-from jaxlin._solvers.whitening import Whitening
+from jaxlin._solvers.linear.whitening import Whitening
 
 # Each pass reads the whole file, so the search ends here with the best bound that it has.
 MAX_PASSES = 100

@@ -15,11 +15,11 @@ from jaxlin._core.data import tame
 from jaxlin._core.design import Design
 from jaxlin._core.precision import divide, epsilon, inner, matmul
 from jaxlin._core.sharded import entries, map_shards
-from jaxlin._solvers.corrections import fold_residuals
-from jaxlin._solvers.factor import Factor
-from jaxlin._solvers.kernel import is_wide
-from jaxlin._solvers.least_squares import Solution
-from jaxlin._solvers.ridge_system import System
+from jaxlin._solvers.linear.factor import Factor
+from jaxlin._solvers.linear.kernel import is_wide
+from jaxlin._solvers.ridge.corrections import fold_residuals
+from jaxlin._solvers.ridge.least_squares import Solution
+from jaxlin._solvers.ridge.system import System
 
 # A leverage within this many roundings of 1 leaves no digits in `1 - h`.
 LEVERAGE_ROUNDINGS = 64.0

@@ -12,9 +12,9 @@ from jax import Array, lax
 from jaxlin._core.design import Design
 from jaxlin._core.precision import inner, matmul
 from jaxlin._core.sparse import is_matrix_free
-from jaxlin._solvers.factor import Gram, factorise
-from jaxlin._solvers.gram import column_gram
-from jaxlin._solvers.row_space import row_space
+from jaxlin._solvers.linear.factor import Gram, factorise
+from jaxlin._solvers.linear.gram import column_gram
+from jaxlin._solvers.linear.row_space import row_space
 
 
 class Whitening(NamedTuple):

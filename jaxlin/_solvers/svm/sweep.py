@@ -17,11 +17,11 @@ from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit
 from jaxlin._core.rows import map_groups, select_lanes
 from jaxlin._core.sparse import SparseMatrix
-from jaxlin._solvers import quasi_newton
-from jaxlin._solvers.certificate import certify
-from jaxlin._solvers.lagrangian import Problem
-from jaxlin._solvers.quasi_newton import Point, Trained, cold
-from jaxlin._solvers.svm_lanes import (
+from jaxlin._solvers.linear.whitening import Whitening, whiten
+from jaxlin._solvers.svm import quasi_newton
+from jaxlin._solvers.svm.certificate import certify
+from jaxlin._solvers.svm.lagrangian import Problem
+from jaxlin._solvers.svm.lanes import (
     LONGEST_JUMP,
     WARM_STIFFNESS,
     Goal,
@@ -31,7 +31,7 @@ from jaxlin._solvers.svm_lanes import (
     prepare,
     report,
 )
-from jaxlin._solvers.whitening import Whitening, whiten
+from jaxlin._solvers.svm.quasi_newton import Point, Trained, cold
 
 # A lane holds about this many vectors of each side's length.
 LANE_VECTORS = 16

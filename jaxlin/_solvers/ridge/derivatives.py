@@ -11,9 +11,9 @@ from jaxlin._core.design import Design
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import divide, inner
 from jaxlin._solvers.derivatives import Rule, optimum, refined, with_derivative_of
-from jaxlin._solvers.factor import Factor
-from jaxlin._solvers.kernel import CentredRows
-from jaxlin._solvers.systems import AnyFactor, Saddle, solve_normal, solve_wide_saddle
+from jaxlin._solvers.linear.factor import Factor
+from jaxlin._solvers.linear.kernel import CentredRows
+from jaxlin._solvers.linear.systems import AnyFactor, Saddle, solve_normal, solve_wide_saddle
 
 
 class Inputs(NamedTuple):

@@ -10,9 +10,9 @@ from jax import Array, lax
 from jaxlin._core.design import Design, block_rows, window
 from jaxlin._core.precision import divide, epsilon, inner, matmul
 from jaxlin._core.rows import fold_blocks, only_if
-from jaxlin._solvers.factor import Factor
-from jaxlin._solvers.iterative import IterativeFactor
-from jaxlin._solvers.ridge_system import System
+from jaxlin._solvers.linear.factor import Factor
+from jaxlin._solvers.linear.iterative import IterativeFactor
+from jaxlin._solvers.ridge.system import System
 
 # A gain within this many roundings of the objective is not worth another step.
 NEGLIGIBLE = 256.0

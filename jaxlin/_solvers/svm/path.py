@@ -16,11 +16,11 @@ from jaxlin._core.model import Linear
 from jaxlin._core.precision import RunningSum, divide, epsilon
 from jaxlin._core.result import Fit
 from jaxlin._core.rows import select_lanes
-from jaxlin._solvers import curvature, lagrangian, newton
-from jaxlin._solvers.certificate import certify
-from jaxlin._solvers.lagrangian import Problem
-from jaxlin._solvers.row_space import row_space
-from jaxlin._solvers.svm_lanes import (
+from jaxlin._solvers.linear.row_space import row_space
+from jaxlin._solvers.svm import curvature, lagrangian, newton
+from jaxlin._solvers.svm.certificate import certify
+from jaxlin._solvers.svm.lagrangian import Problem
+from jaxlin._solvers.svm.lanes import (
     LONGEST_JUMP,
     WARM_STIFFNESS,
     Goal,

@@ -20,11 +20,11 @@ from jaxlin._core.result import Fit
 from jaxlin._core.rows import in_any_lane, is_small, map_groups, only_if, select_lanes
 from jaxlin._core.sharded import ShardedMatrix, by_strength
 from jaxlin._core.sparse import DIRECT_SIDE, SparseMatrix, is_matrix_free
-from jaxlin._solvers import active_set, dual_gradients
-from jaxlin._solvers.kernel import is_wide
-from jaxlin._solvers.svm_lanes import Goal, Options, Start, Task
-from jaxlin._solvers.svm_path import solve_path
-from jaxlin._solvers.svm_sweep import by_default, sweep
+from jaxlin._solvers.linear.kernel import is_wide
+from jaxlin._solvers.svm import active_set, dual_gradients
+from jaxlin._solvers.svm.lanes import Goal, Options, Start, Task
+from jaxlin._solvers.svm.path import solve_path
+from jaxlin._solvers.svm.sweep import by_default, sweep
 
 # A first-order solve aims this much further when a derivative needs its support vectors.
 SHARP_ACCURACY = 1e-3

@@ -16,9 +16,9 @@ from jax import Array
 
 from jaxlin._core.design import Design
 from jaxlin._core.precision import along, divide, inner
-from jaxlin._solvers.factor import Factor
-from jaxlin._solvers.iterative import IterativeFactor
-from jaxlin._solvers.kernel import CentredRows
+from jaxlin._solvers.linear.factor import Factor
+from jaxlin._solvers.linear.iterative import IterativeFactor
+from jaxlin._solvers.linear.kernel import CentredRows
 
 AnyFactor = Factor | IterativeFactor
 

@@ -10,7 +10,7 @@ from jaxlin._core.matrix import Matrix, combine_rows, times_rows
 from jaxlin._core.precision import along, epsilon, inner, matmul
 from jaxlin._core.sharded import entries, is_split
 from jaxlin._core.sparse import is_matrix_free
-from jaxlin._solvers.factor import Gram
+from jaxlin._solvers.linear.factor import Gram
 
 
 def is_wide(X: Matrix) -> bool:

@@ -18,13 +18,14 @@ from jaxlin._core.matrix import Matrix
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import epsilon
 from jaxlin._core.sparse import is_matrix_free
-from jaxlin._solvers import gram, ridge_derivatives
 from jaxlin._solvers.derivatives import Rule, optimum, refined, with_derivative_of
-from jaxlin._solvers.factor import factorise
-from jaxlin._solvers.kernel import Kernel, is_wide, make_kernel
-from jaxlin._solvers.lagrangian import bias_interval
-from jaxlin._solvers.ridge_system import make_system, wide_system
-from jaxlin._solvers.systems import Saddle, solve_tall_constraints
+from jaxlin._solvers.linear import gram
+from jaxlin._solvers.linear.factor import factorise
+from jaxlin._solvers.linear.kernel import Kernel, is_wide, make_kernel
+from jaxlin._solvers.linear.systems import Saddle, solve_tall_constraints
+from jaxlin._solvers.ridge import derivatives as ridge_derivatives
+from jaxlin._solvers.ridge.system import make_system, wide_system
+from jaxlin._solvers.svm.lagrangian import bias_interval
 
 
 class _Inputs(NamedTuple):

@@ -11,8 +11,8 @@ from jax import Array, lax
 
 from jaxlin._core.design import Design
 from jaxlin._core.precision import along, divide, epsilon
-from jaxlin._solvers.kernel import CentredRows
-from jaxlin._solvers.whitening import diagonal_curvature
+from jaxlin._solvers.linear.kernel import CentredRows
+from jaxlin._solvers.linear.whitening import diagonal_curvature
 
 STEP_LIMIT = 5000
 

@@ -24,12 +24,12 @@ from jaxlin._core.precision import divide, epsilon
 from jaxlin._core.result import Fit
 from jaxlin._core.rows import in_any_lane, only_if, select_lanes
 from jaxlin._core.sparse import is_matrix_free
-from jaxlin._solvers import lagrangian
-from jaxlin._solvers.certificate import certify
-from jaxlin._solvers.dual import Box, make_box
-from jaxlin._solvers.kernel import Kernel, centred_rows, is_wide, make_kernel
-from jaxlin._solvers.lagrangian import Problem
-from jaxlin._solvers.svm_lanes import Goal, Options, Task, prepare, report
+from jaxlin._solvers.linear.kernel import Kernel, centred_rows, is_wide, make_kernel
+from jaxlin._solvers.svm import lagrangian
+from jaxlin._solvers.svm.certificate import certify
+from jaxlin._solvers.svm.dual import Box, make_box
+from jaxlin._solvers.svm.lagrangian import Problem
+from jaxlin._solvers.svm.lanes import Goal, Options, Task, prepare, report
 
 # The gradient step divides by this many times the kernel's diagonal.
 CAUTION = 6.0

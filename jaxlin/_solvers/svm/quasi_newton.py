@@ -13,10 +13,10 @@ from jax import Array, lax
 
 from jaxlin._core.precision import inner
 from jaxlin._core.rows import in_any_lane
-from jaxlin._solvers import lagrangian
-from jaxlin._solvers.lagrangian import Iterate, Problem
-from jaxlin._solvers.svm_lanes import Goal
-from jaxlin._solvers.whitening import Whitening
+from jaxlin._solvers.linear.whitening import Whitening
+from jaxlin._solvers.svm import lagrangian
+from jaxlin._solvers.svm.lagrangian import Iterate, Problem
+from jaxlin._solvers.svm.lanes import Goal
 
 # A smooth problem counts as solved once a step gains this share of what new multipliers would...
 SETTLED = 0.1

@@ -15,8 +15,8 @@ from jax import Array, lax
 from jaxlin._core.design import Design
 from jaxlin._core.precision import RunningSum, epsilon, inner, matmul
 from jaxlin._core.rows import fold_chosen, is_small, only_if, take
-from jaxlin._solvers import curvature, lagrangian
-from jaxlin._solvers.lagrangian import Iterate, Problem
+from jaxlin._solvers.svm import curvature, lagrangian
+from jaxlin._solvers.svm.lagrangian import Iterate, Problem
 
 # A smooth problem counts as solved once a step gains this share of what new multipliers would.
 SETTLED = 1.0

@@ -10,9 +10,9 @@ from jax import Array
 from jaxlin._core import slabs
 from jaxlin._core.design import Design, describe
 from jaxlin._core.mapped import MappedRows
-from jaxlin._solvers.factor import factorise
-from jaxlin._solvers.gram import column_gram
-from jaxlin._solvers.whitening import Whitening
+from jaxlin._solvers.linear.factor import factorise
+from jaxlin._solvers.linear.gram import column_gram
+from jaxlin._solvers.linear.whitening import Whitening
 
 _describe = jax.jit(describe, static_argnames="intercept")
 

@@ -15,9 +15,9 @@ from jaxlin._core.model import Linear
 from jaxlin._core.precision import epsilon, inner, least_gap
 from jaxlin._core.result import Fit, Status
 from jaxlin._core.sparse import is_matrix_free
-from jaxlin._solvers.certificate import certify
-from jaxlin._solvers.lagrangian import Problem
-from jaxlin._solvers.svm_lanes import Options, Task, prepare
+from jaxlin._solvers.svm.certificate import certify
+from jaxlin._solvers.svm.lagrangian import Problem
+from jaxlin._solvers.svm.lanes import Options, Task, prepare
 
 # `w` is in doubt if the duals' rounding could move it by this share of its norm...
 NOISE_SHARE = 3e-3

@@ -1,0 +1,1 @@
+"""Ridge's solvers and its derivatives."""

@@ -1,0 +1,1 @@
+"""The SVM's solvers, its certificate and its derivatives."""
