@@ -8,7 +8,8 @@ import argparse
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -16,7 +17,7 @@ import jax
 import numpy as np
 from joblib.externals.loky import ProcessPoolExecutor
 
-from jaxlin import ConvergenceWarning, Status, svm
+from jaxlin import ConvergenceWarning, Fit, Status, svm
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from references import random_problem, svm_bracket, svm_objective
@@ -115,12 +116,19 @@ def reference_of(problem: Problem) -> Reference:
     return Reference(w, objective, np.sqrt(2 * (abs(objective - lower) + ROUNDING * objective)))
 
 
-def judge(seed: int, dtype: str, problem: Problem, reference: Reference) -> Outcome:
+@cache
+def _compiled(fit: Callable[..., Fit]) -> Callable[..., Fit]:
+    return jax.jit(fit, static_argnames=("loss", "fit_intercept"))
+
+
+def judge(
+    seed: int, dtype: str, problem: Problem, reference: Reference, jit: bool = False
+) -> Outcome:
     X, y, C, weight, _, intercept = problem
     with jax.enable_x64(dtype == "float64"), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        loss = kind_of(seed).loss
-        fit = svm.fit(X, y, C, sample_weight=weight, loss=loss, fit_intercept=intercept)
+        loss, solve = kind_of(seed).loss, _compiled(svm.fit) if jit else svm.fit
+        fit = solve(X, y, C, sample_weight=weight, loss=loss, fit_intercept=intercept)
         fit = jax.device_get(fit)
     value = objective_of(fit.model.w, fit.model.b, problem)
     excess = 1 - reference.objective / value
@@ -145,19 +153,21 @@ def judge(seed: int, dtype: str, problem: Problem, reference: Reference) -> Outc
     return Outcome(seed, dtype, verdict, detail, bool(reference.radius <= W_TOLERANCE * size))
 
 
-def check(seed: int, dtypes: Sequence[str]) -> list[Outcome]:
+def check(seed: int, dtypes: Sequence[str], jit: bool = False) -> list[Outcome]:
     problem = problem_of(seed)
     reference = reference_of(problem)
-    return [judge(seed, dtype, problem, reference) for dtype in dtypes]
+    return [judge(seed, dtype, problem, reference, jit) for dtype in dtypes]
 
 
-def run(seeds: Sequence[int], dtypes: Sequence[str], timeout: float) -> Iterator[Outcome]:
+def run(
+    seeds: Sequence[int], dtypes: Sequence[str], timeout: float, jit: bool
+) -> Iterator[Outcome]:
     """Check the seeds in a second process, since compiled code that hangs cannot be interrupted."""
     pool = ProcessPoolExecutor(1)
     try:
         for seed in seeds:
             try:
-                yield from pool.submit(check, seed, dtypes).result(timeout)
+                yield from pool.submit(check, seed, dtypes, jit).result(timeout)
             except TimeoutError:
                 yield from (Outcome(seed, dtype, "hang") for dtype in dtypes)
                 pool.shutdown(kill_workers=True)
@@ -184,6 +194,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--seeds", type=int, nargs="+", help="run these seeds instead")
     parser.add_argument("--dtype", choices=list(REQUIRED_SHARE), help="both by default")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for one problem")
+    parser.add_argument("--jit", action="store_true", help="so that no lane is redone in float64")
     options = parser.parse_args(arguments)
     if options.count < 1:
         parser.error("--count must be at least 1")
@@ -191,7 +202,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     tallies: dict[str, Counter[str]] = {dtype: Counter() for dtype in dtypes}
     seeds = options.seeds or range(options.count)
     sharp_seeds = set()
-    for seed, dtype, verdict, detail, sharp in run(seeds, dtypes, options.timeout):
+    for seed, dtype, verdict, detail, sharp in run(seeds, dtypes, options.timeout, options.jit):
         tallies[dtype][verdict] += 1
         if sharp:
             sharp_seeds.add(seed)

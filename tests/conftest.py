@@ -1,5 +1,8 @@
 import os
 
+# Each worker has one core, and a BLAS thread that waits for another spins.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import jax
 import pytest
 

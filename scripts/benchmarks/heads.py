@@ -49,12 +49,19 @@ def cholesky_head(X: Array, y: Array) -> Array:
     return cho_solve(cho_factor(X @ X.T + jnp.eye(len(y))), y) @ X
 
 
-def timed(head: Head, *, backward: bool = True) -> Contestant:
-    def loss(X: Array, y: Array) -> Array:
-        return jnp.sum(jnp.sin(jax.vmap(head)(X, y)))
+def _loss(head: Head, X: Array, y: Array) -> Array:
+    return jnp.sum(jnp.sin(jax.vmap(head)(X, y)))
 
+
+def timed(head: Head, *, backward: bool = True) -> Contestant:
+    loss = partial(_loss, head)
     compiled = jax.jit(jax.value_and_grad(loss) if backward else loss)
     return lambda X, y: partial(compiled, jnp.asarray(X), jnp.asarray(y))
+
+
+def _backward_alone(X: np.ndarray, y: np.ndarray) -> Callable[[], Any]:
+    loss, pull_back = jax.jit(lambda X, y: jax.vjp(lambda X: _loss(svm_head, X, y), X))(X, y)
+    return partial(jax.jit(lambda pull_back, seed: pull_back(seed)[0]), pull_back, loss)
 
 
 def _error(head: Head, result: Any, X: np.ndarray, y: np.ndarray) -> str:
@@ -68,13 +75,16 @@ def _error(head: Head, result: Any, X: np.ndarray, y: np.ndarray) -> str:
 
 
 def cases(_: Library) -> Iterator[Case]:
+    svm_contestants = {
+        "jaxlin": timed(svm_head),
+        "jaxlin, forward only": timed(svm_head, backward=False),
+        "jaxlin, backward only": _backward_alone,
+        "qpax": timed(qpax_head),
+    }
     for shape in SHAPES:
         title, load = "{} tasks of {}x{}".format(*shape), partial(tasks, *shape)
-        contestants = {
-            "jaxlin": timed(svm_head),
-            "jaxlin, forward only": timed(svm_head, backward=False),
-            "qpax": timed(qpax_head),
-        }
-        yield Case(f"SVM, {title}", load, contestants, partial(_error, svm_head))
+        yield Case(f"SVM, {title}", load, svm_contestants, partial(_error, svm_head))
         contestants = {"jaxlin": timed(ridge_head), "autodiff of Cholesky": timed(cholesky_head)}
         yield Case(f"ridge, {title}", load, contestants, partial(_error, ridge_head))
+    passes = {name: call for name, call in svm_contestants.items() if "only" in name}
+    yield Case("SVM, one task of 50000x100", partial(tasks, 1, 50000, 100), passes)

@@ -9,20 +9,15 @@ from stress import KINDS, Kind
 
 from jaxlin import Linear, svm
 
-# Past this value of C/n times the largest squared entry, float32 may admit that it has no proof.
-FLOAT32_REACH = 1e6
-QUICK = Kind(40, 5, intercept=False), Kind(40, 5, "squared_hinge"), Kind(500, 12)
+QUICK = Kind(40, 5, "squared_hinge"), Kind(20, 60), Kind(500, 12)
 EASY_SEED = 2
 
 
 @pytest.mark.parametrize("kind", QUICK, ids=str)
-def test_random_problems_converge_or_say_why_not(kind, dtype):
+def test_random_problems_converge(kind, dtype):
     for seed in range(KINDS.index(kind), 36 * len(KINDS), len(KINDS)):
-        X, y, C, *_ = stress.problem_of(seed)
         (outcome,) = stress.check(seed, [dtype])
-        excused = dtype == "float32" and C / len(y) * abs(X).max() ** 2 > FLOAT32_REACH
-        allowed = ("converged", "precision", "max_steps") if excused else ("converged",)
-        assert outcome.verdict in allowed, outcome
+        assert outcome.verdict == "converged", outcome
 
 
 @pytest.mark.parametrize(

@@ -254,6 +254,15 @@ def solve(options: Options, task: Task, C: Array, goal: Goal) -> tuple[Fit, Arra
     _, _, model, alpha, objective, gap, steps, _ = jax.tree.map(
         lambda leaf: leaf[jnp.argsort(order)], lanes
     )
-    exhausted = steps >= goal.max_steps
-    fit = report(setup, C, model, alpha, objective, gap, steps, goal.tol, exhausted=exhausted)
-    return fit, ~setup.open | fit.converged | exhausted
+    fit = report(
+        setup,
+        C,
+        model,
+        alpha,
+        objective,
+        gap,
+        steps,
+        goal.tol,
+        exhausted=(steps >= limit) | (steps == 0),
+    )
+    return fit, ~setup.open | fit.converged | (steps >= goal.max_steps)
