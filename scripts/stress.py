@@ -8,8 +8,7 @@ import argparse
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -17,7 +16,7 @@ import jax
 import numpy as np
 from joblib.externals.loky import ProcessPoolExecutor
 
-from jaxlin import ConvergenceWarning, Fit, Status, svm
+from jaxlin import ConvergenceWarning, Status, svm
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from references import random_problem, svm_bracket, svm_objective
@@ -116,18 +115,14 @@ def reference_of(problem: Problem) -> Reference:
     return Reference(w, objective, np.sqrt(2 * (abs(objective - lower) + ROUNDING * objective)))
 
 
-@cache
-def _compiled(fit: Callable[..., Fit]) -> Callable[..., Fit]:
-    return jax.jit(fit, static_argnames=("loss", "fit_intercept"))
-
-
 def judge(
     seed: int, dtype: str, problem: Problem, reference: Reference, jit: bool = False
 ) -> Outcome:
     X, y, C, weight, _, intercept = problem
     with jax.enable_x64(dtype == "float64"), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        loss, solve = kind_of(seed).loss, _compiled(svm.fit) if jit else svm.fit
+        loss = kind_of(seed).loss
+        solve = jax.jit(svm.fit, static_argnames=("loss", "fit_intercept")) if jit else svm.fit
         fit = solve(X, y, C, sample_weight=weight, loss=loss, fit_intercept=intercept)
         fit = jax.device_get(fit)
     value = objective_of(fit.model.w, fit.model.b, problem)

@@ -62,6 +62,10 @@ class Problem:
     def total(self, by_row: Array) -> Array:
         return self.cost * inner(self.weight, by_row)
 
+    def totals(self, *by_row: Array) -> Array:
+        """Several totals in one reduction, which XLA runs in less time than they take apart."""
+        return self.cost * jnp.stack([self.weight * values for values in by_row]).sum(axis=1)
+
     def squared_norm(self, theta: Array) -> Array:
         return jnp.sum(theta[: self.design.features] ** 2)
 
@@ -126,11 +130,10 @@ class Progress(NamedTuple):
 def measure(problem: Problem, point: Iterate, tol: Array) -> Progress:
     share = problem.clip(point.trial)
     widened = point.shortfall - (0 if problem.squared else MARGIN_SLACK * tol)
-    return Progress(
-        problem.objective(point.theta, widened),
-        problem.total(problem.mismatch(widened, share)),
-        problem.total((share - point.multiplier) ** 2) / point.stiffness,
+    loss, mismatch, moved = problem.totals(
+        problem.loss(widened), problem.mismatch(widened, share), (share - point.multiplier) ** 2
     )
+    return Progress(problem.squared_norm(point.theta) / 2 + loss, mismatch, moved / point.stiffness)
 
 
 def stationarity(problem: Problem, theta: Array, slope: Array) -> Array:
@@ -164,8 +167,11 @@ def descend(
     def refine(bracket: _Bracket) -> _Bracket:
         length = bracket.length
         trial = point.trial - length * rate
-        derivative = start + length * bend - problem.total((problem.clip(trial) - share) * change)
-        curvature = bend + problem.total(jnp.where(problem.inside(trial), rate * change, 0))
+        moved, bent = problem.totals(
+            (problem.clip(trial) - share) * change,
+            jnp.where(problem.inside(trial), rate * change, 0),
+        )
+        derivative, curvature = start + length * bend - moved, bend + bent
         below = jnp.where(derivative < 0, length, bracket.below)
         above = jnp.where(derivative < 0, bracket.above, length)
         root = length - jnp.where(derivative == 0, 0, derivative / curvature)

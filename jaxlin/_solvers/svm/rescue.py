@@ -23,6 +23,10 @@ from jaxlin._solvers.svm.lanes import Options, Task, prepare
 NOISE_SHARE = 3e-3
 # ...unless it moves the scores by no more than this many roundings.
 NEGLIGIBLE = 8.0
+# Some rows on the margin repeat others, so this many count as one direction.
+ROWS_A_COLUMN = 3
+# The margin holds nothing still in a model whose scores vary by less than this.
+FAINT = 1e-2
 # Rounding must leave no row just short of its margin, so these growths are tried, in roundings.
 GROWTHS = (0, 1, 4, 16, 64, 256)
 
@@ -34,10 +38,17 @@ def in_doubt(options: Options, task: Task, fit: Fit) -> Array:
     assert fit.dual is not None
     eps, w = epsilon(fit.gap.dtype), fit.model.w
     variance = describe_sample(task.X, task.weight, intercept=options.intercept).variance
-    noise = eps**2 * jnp.sum(fit.dual**2, axis=-1) * variance.sum()
+    # Each row on the margin holds `w` still in one direction, and the largest columns come first.
+    bounds = jnp.outer(fit.strength, task.weight / task.weight.sum()) * (1 - NEGLIGIBLE * eps)
+    held = jnp.sum((fit.dual > 0) & (fit.dual < bounds), axis=-1) // ROWS_A_COLUMN
+    spread = jnp.sqrt(inner(w**2, variance))
+    held = jnp.where(spread > FAINT, held, 0)
+    loose = jnp.arange(len(variance))[None] < len(variance) - held[:, None]
+    noise = (
+        eps**2 * jnp.sum(fit.dual**2, axis=-1) * inner(loose.astype(w.dtype), jnp.sort(variance))
+    )
     error = jnp.minimum(noise, 2 * fit.gap * fit.objective)
-    matters = inner(w**2, variance) > (NEGLIGIBLE * eps) ** 2
-    return matters & (error > NOISE_SHARE**2 * jnp.sum(w**2, axis=-1))
+    return (spread > NEGLIGIBLE * eps) & (error > NOISE_SHARE**2 * jnp.sum(w**2, axis=-1))
 
 
 def narrow(options: Options, task: Task, fit: Fit, tol: Array) -> Fit:
