@@ -19,8 +19,9 @@ from jaxlin._shared import selection
 from jaxlin._shared.folds import make_folds
 from jaxlin._shared.scoring import CLASSIFICATION, Scorer, find_scorer
 from jaxlin._shared.selection import CrossValidation
-from jaxlin.svm._fit import MAX_STEPS, Options, solve
+from jaxlin._solvers.svm.lanes import Options
 from jaxlin.svm._objective import Loss, is_squared
+from jaxlin.svm._solve import MAX_STEPS, solve
 
 GRID_SIZE = 16
 # Below this C times the total variance, the penalty is too strong for any score to reach 1.

@@ -27,8 +27,8 @@ from jaxlin._solvers.linear import streamed_whitening
 from jaxlin._solvers.linear.whitening import Whitening
 from jaxlin._solvers.svm import lanes as svm_lanes
 from jaxlin._solvers.svm import streamed_dual
+from jaxlin._solvers.svm.lanes import Options
 from jaxlin._solvers.svm.streamed_dual import FIRST_STIFFNESS, Lanes, Point
-from jaxlin.svm._fit import Options
 
 
 class _Lane(NamedTuple):

@@ -36,6 +36,15 @@ def test_lanes_share_one_X(solver, over):
     assert compiled.memory_analysis().temp_size_in_bytes < 5 * 4 * rows * features
 
 
+def test_weightings_of_square_data_share_one_X():
+    def sweep(X, y, weights):
+        return jax.vmap(lambda weight: svm.fit(X, y, 1.0, sample_weight=weight).model)(weights)
+
+    shapes = (jax.ShapeDtypeStruct(shape, "float32") for shape in [(900, 900), (900,), (64, 900)])
+    compiled = jax.jit(sweep).lower(*shapes).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 20 * 4 * 900**2
+
+
 @pytest.mark.timeout(300)
 def test_batched_heads_do_not_deadlock():
     rng = np.random.default_rng(0)

@@ -9,22 +9,22 @@ batch well. Nothing guarantees it: the caller hands an unproved lane to the Newt
 from dataclasses import replace
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._core import lapack
 from jaxlin._core.design import describe
+from jaxlin._core.device import lanes_at_once
 from jaxlin._core.matrix import combine_rows, times_rows
 from jaxlin._core.precision import divide, epsilon, inner
 from jaxlin._core.result import Fit
-from jaxlin._core.rows import in_any_lane
+from jaxlin._core.rows import in_any_lane, map_groups
 from jaxlin._solvers.linear.kernel import make_kernel
 from jaxlin._solvers.svm import lagrangian
 from jaxlin._solvers.svm.certificate import certify
 from jaxlin._solvers.svm.dual import Box, make_box
 from jaxlin._solvers.svm.lagrangian import Problem
-from jaxlin._solvers.svm.lanes import Goal, Options, Task, prepare, report
+from jaxlin._solvers.svm.lanes import LANE_MATRICES, Goal, Options, Task, prepare, report
 
 # Guesses that have not settled by now are going round in a cycle.
 STEP_LIMIT = 25
@@ -117,7 +117,8 @@ def solve(options: Options, task: Task, C: Array, goal: Goal) -> tuple[Fit, Arra
     # Balanced duals do not feel this constant, which fills in the direction that centring removed.
     filled = kernel.products + typical / live.sum() * intercept
 
-    def solve_lane(cost: Array, wanted: Array) -> tuple[Array, ...]:
+    def solve_lane(lane: tuple[Array, Array]) -> tuple[Array, ...]:
+        cost, wanted = lane
         costs, problem = cost * setup.weight, Problem(design, y, setup.weight, cost, squared)
         box = make_box(y, costs, intercept=intercept, squared=squared)
         dual = _Dual(filled + jnp.diag(jnp.where(live, box.softness, typical)), y, box)
@@ -132,7 +133,8 @@ def solve(options: Options, task: Task, C: Array, goal: Goal) -> tuple[Fit, Arra
         theta, share = lagrangian.polish(problem, theta, shortfall, divide(y * beta, costs))
         return theta, costs * share, guess.steps, guess.settled & steady
 
-    theta, alpha, steps, steady = jax.vmap(solve_lane)(setup.costs, setup.open)
+    together = lanes_at_once(len(C), LANE_MATRICES * filled.size * y.itemsize)
+    theta, alpha, steps, steady = map_groups(solve_lane, (setup.costs, setup.open), together)
     model = design.to_model(theta)
     proof = certify(design, y, setup.weight, setup.costs, model, alpha, squared, kernel)
     gap = jnp.where(steady, proof.gap, 1)

@@ -1,4 +1,4 @@
-"""The optimality conditions of one SVM lane.
+"""The optimality conditions of an SVM, lane by lane.
 
 For the hinge, rows inside the margin pull with their full cost, and rows whose dual is strictly
 between its bounds are constraints that keep them on the margin. The squared hinge is a ridge
@@ -6,6 +6,7 @@ problem on the rows inside the margin.
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,8 +18,9 @@ from jaxlin._core.design import Design, describe
 from jaxlin._core.matrix import Matrix
 from jaxlin._core.model import Linear
 from jaxlin._core.precision import epsilon
+from jaxlin._core.result import Fit, Status
 from jaxlin._core.sparse import is_matrix_free
-from jaxlin._solvers.derivatives import Rule, optimum, refined, with_derivative_of
+from jaxlin._solvers.derivatives import Rule, gated, map_lanes, optimum, refined, with_derivative_of
 from jaxlin._solvers.linear import gram
 from jaxlin._solvers.linear.factor import factorise
 from jaxlin._solvers.linear.kernel import Kernel, is_wide, make_kernel
@@ -26,6 +28,8 @@ from jaxlin._solvers.linear.systems import Saddle, solve_tall_constraints
 from jaxlin._solvers.ridge import derivatives as ridge_derivatives
 from jaxlin._solvers.ridge.system import make_system, wide_system
 from jaxlin._solvers.svm.lagrangian import bias_interval
+from jaxlin._solvers.svm.lanes import Options, Task, prepare
+from jaxlin._solvers.svm.schedule import exact_solver
 
 
 class _Inputs(NamedTuple):
@@ -78,7 +82,7 @@ def _solve(constants: _Constants, product: Any, wanted: Saddle) -> Saddle:
 _HINGE = Rule(_lagrangian, _solve, _lagrangian)
 
 
-def shared_kernel(X: Matrix, weight: Array, *, intercept: bool) -> tuple[Design, Kernel] | None:
+def _shared_kernel(X: Matrix, weight: Array, *, intercept: bool) -> tuple[Design, Kernel] | None:
     """For wide data, what the derivatives of all lanes share with the solver."""
     if not is_wide(X) or is_matrix_free(X):
         return None
@@ -86,7 +90,7 @@ def shared_kernel(X: Matrix, weight: Array, *, intercept: bool) -> tuple[Design,
     return design, make_kernel(design, weight)
 
 
-def attach_hinge(
+def _attach_hinge(
     shared: tuple[Design, Kernel] | None,
     X: Matrix,
     y: Array,
@@ -125,7 +129,7 @@ def attach_hinge(
     )
 
 
-def attach_squared_hinge(
+def _attach_squared_hinge(
     X: Matrix,
     y: Array,
     costs: Array,
@@ -148,3 +152,32 @@ def attach_squared_hinge(
     )
     model = lane[0, 0]
     return model, value[0, 0], with_derivative_of(2 * weight * tame(1 - y * model(X), weight), dual)
+
+
+def differentiable_fit(options: Options, task: Task, C: Array, *rest: Any) -> Fit:
+    """The exact solver's fit, with derivatives attached to each lane."""
+    fixed: Any = lax.stop_gradient((task, C, *rest))
+    fit = exact_solver(options, sharp=True)(*fixed)
+    attach: Any = _attach_squared_hinge
+    if not options.squared:
+        weight = prepare(*fixed[:2], intercept=options.intercept).weight
+        shared = _shared_kernel(fixed[0].X, weight, intercept=options.intercept)
+        attach = partial(_attach_hinge, shared)
+    (X, weight, C), y = gated(task.X, task.weight, C), lax.stop_gradient(task.y)
+
+    def attach_lane(lane: tuple[Fit, Array]) -> Fit:
+        fit, C = lane
+        values = fit.model, fit.objective, fit.dual
+        live = (fit.status != Status.ONE_CLASS.value) & jnp.isfinite(fit.objective)
+        costs = jnp.where(live, C, 1) * weight / weight.sum()
+        # A lane with no derivative is given a harmless problem: the zero model, inside the margin.
+        zero = jnp.zeros((), C.dtype)
+        harmless = Linear(zero, zero), 0.0, lax.stop_gradient(costs)
+        stand_in = jax.tree.map(partial(jnp.where, live), values, harmless)
+        attached = attach(X, y, costs, *stand_in, intercept=options.intercept)
+        surrogate = jax.tree.map(lambda leaf: jnp.where(live, leaf, 0), attached)
+        model, objective, dual = with_derivative_of(surrogate, values)
+        strength = with_derivative_of(C, fit.strength)
+        return replace(fit, model=model, objective=objective, dual=dual, strength=strength)
+
+    return map_lanes(attach_lane, (fit, C))

@@ -172,7 +172,7 @@ def _descend(
             deadline = jnp.where(met, jnp.minimum(best.deadline, 4 * steps + 50), best.deadline)
             done = (gap <= GAP_SHARE * target) | (steps >= deadline) | ~(gap < jnp.inf)
             new = _Answer(beta, bias, gap, steps, deadline, done)
-            return select_lanes(~(gap > best.gap), new, best._replace(steps=steps, done=done))
+            return select_lanes(gap < best.gap, new, best._replace(steps=steps, done=done))
 
         due = (old.steps % JUDGE_EVERY == 0) | (old.steps + 1 >= limit)
         answer = only_if(due & ~old.answer.done, judge, old.answer)

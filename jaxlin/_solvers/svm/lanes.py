@@ -15,6 +15,9 @@ from jaxlin._core.result import Fit, Status, first_status, void_unless
 LONGEST_JUMP = 100.0
 # A warm start softens the hinge to this stiffness, so that rows can cross the margin in bulk.
 WARM_STIFFNESS = 10.0
+# A lane holds about this many vectors of each side's length, and this many square matrices.
+LANE_VECTORS = 24
+LANE_MATRICES = 6
 
 
 class Options(NamedTuple):

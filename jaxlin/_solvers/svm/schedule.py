@@ -1,7 +1,8 @@
 """Which exact SVM solver runs, and how its lanes and tasks share a device.
 
-A CPU gains little from batching, so there each C starts from its neighbour and each task takes
-only its own steps. An accelerator runs as many at once as its memory holds.
+Wide, square and sparse problems try a method on the dual first, and the primal methods finish what
+that cannot prove. On a CPU those gain little from batching, so each C starts from its neighbour and
+each task takes only its own steps. An accelerator runs as many at once as its memory holds.
 """
 
 import math
@@ -22,7 +23,7 @@ from jaxlin._core.sharded import ShardedMatrix, by_strength
 from jaxlin._core.sparse import DIRECT_SIDE, SparseMatrix, is_matrix_free
 from jaxlin._solvers.linear.kernel import is_wide
 from jaxlin._solvers.svm import active_set, dual_gradients
-from jaxlin._solvers.svm.lanes import Goal, Options, Start, Task
+from jaxlin._solvers.svm.lanes import LANE_MATRICES, LANE_VECTORS, Goal, Options, Start, Task
 from jaxlin._solvers.svm.path import solve_path
 from jaxlin._solvers.svm.sweep import by_default, sweep
 
@@ -32,9 +33,6 @@ SHARP_ACCURACY = 1e-3
 ALWAYS_SHARP = 2**17
 # Up to this many rows a column, many steps on the kernel cost less than a few factorisations.
 NEARLY_SQUARE = 2
-# A Newton lane holds about this many vectors of each side's length, and this many square matrices.
-LANE_VECTORS = 24
-LANE_MATRICES = 6
 
 Solver = Callable[[Task, Array, Start | None, Array, Array], Fit]
 """From a task, a grid of C, a warm start, the tolerance and the step limit."""
@@ -90,22 +88,24 @@ def exact_solver(options: Options, *, sharp: bool) -> Solver:
         method = dual_method(task.X, sharp=is_sharp(task))
         if start is not None or method is None:
             return _with_frugal_vmap(solve)(task, C, start, *limits)
-        fit, final = method(options, task, C, aim(task, *limits))
+
+        def guess(task: Task, C: Array, _: None, *limits: Array) -> tuple[Fit, Array]:
+            return method(options, task, C, aim(task, *limits))
+
+        fit, final = _with_frugal_vmap(guess, batches=True)(task, C, None, *limits)
         rest = partial(_with_frugal_vmap(finish), task, C, (fit, final), *limits)
         return lax.cond(in_any_lane(~final.all()), rest, lambda: fit)
 
     return dual_first
 
 
-def targets_at_once(X: Matrix, targets: int, grid: int, *, own_weights: bool) -> int:
+def targets_at_once(X: Matrix, targets: int, grid: int) -> int:
     """How many targets to solve in step."""
     if dual_method(X) is None:
         return 1
     entries = LANE_VECTORS * len(X) + 4 * X.shape[1]
     if dual_method(X) is active_set.solve:
         entries = grid * (entries + LANE_MATRICES * len(X) ** 2)
-    if own_weights and not is_matrix_free(X):
-        entries += len(X) * sum(X.shape)
     return device.lanes_at_once(targets, entries * X.dtype.itemsize)
 
 
@@ -127,12 +127,21 @@ def _in_runs(
     return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[jnp.argsort(order)], fits)
 
 
-def _with_frugal_vmap(solve: Callable[..., Fit]) -> Callable[..., Fit]:
-    """Give a solver a `vmap` that keeps one `X` and a bounded number of square matrices."""
+def _copies_rows(task: Task, batched: Task) -> bool:
+    if isinstance(task.X, SparseMatrix) or batched.X:
+        return False
+    return bool(batched.weight) and task.X.size > ALWAYS_SHARP
+
+
+def _with_frugal_vmap(solve: Callable[..., Any], *, batches: bool = False) -> Callable[..., Any]:
+    """Give a solver a `vmap` that keeps one `X` and a bounded number of square matrices.
+
+    One that `batches` takes all tasks together, unless each would centre a large, shared `X` anew.
+    """
     frugal = custom_vmap(solve)
 
     @frugal.def_vmap
-    def by_lane(size: int, batched: list[Any], *arguments: Any) -> tuple[Fit, Any]:
+    def by_lane(size: int, batched: list[Any], *arguments: Any) -> tuple[Any, Any]:
         leaves, mapped = jax.tree.leaves(arguments), jax.tree.leaves(batched)
         varying = [leaf for leaf, axis in zip(leaves, mapped, strict=True) if axis]
 
@@ -147,6 +156,8 @@ def _with_frugal_vmap(solve: Callable[..., Fit]) -> Callable[..., Fit]:
             # Only C varies: one longer grid, in which each lane starts from its neighbour.
             grid = frugal(task, C.reshape(-1), None, *limits)
             fits = jax.tree.map(lambda leaf: leaf.reshape(C.shape + leaf.shape[1:]), grid)
+        elif batches and not _copies_rows(task, batched[0]):
+            fits = jax.vmap(lambda lane: solve(*lane_arguments(lane)))(varying)
         elif device.on_cpu():
             fits = lax.map(lambda lane: frugal(*lane_arguments(lane)), varying)
         else:

@@ -22,6 +22,7 @@ from jaxlin._solvers.svm import quasi_newton
 from jaxlin._solvers.svm.certificate import certify
 from jaxlin._solvers.svm.lagrangian import Problem
 from jaxlin._solvers.svm.lanes import (
+    LANE_VECTORS,
     LONGEST_JUMP,
     WARM_STIFFNESS,
     Goal,
@@ -33,8 +34,6 @@ from jaxlin._solvers.svm.lanes import (
 )
 from jaxlin._solvers.svm.quasi_newton import Point, Trained, cold
 
-# A lane holds about this many vectors of each side's length.
-LANE_VECTORS = 16
 # A product costs little less for fewer lanes than these.
 LEAST_GROUP = 8
 # A warm start softens the hinge by this factor, so that rows can cross the margin in bulk.
