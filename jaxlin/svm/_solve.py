@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxlin._core import checks, device
 from jaxlin._core.compilation import at_top_level, side_by_side, solver, stack
@@ -18,7 +18,7 @@ from jaxlin._core.data import (
     split_targets,
 )
 from jaxlin._core.precision import least_gap
-from jaxlin._core.result import Fit, Status
+from jaxlin._core.result import Fit
 from jaxlin._core.rows import select_lanes
 from jaxlin._core.sparse import is_matrix_free
 from jaxlin._solvers.derivatives import (
@@ -73,8 +73,7 @@ def _compiled(
             partial(differentiable_fit, options),
             *(task, C.reshape(-1), start, tol, max_steps),
         )
-        doubtful = rescue.in_doubt(options, *lax.stop_gradient((task, fit)))
-        doubtful = (doubtful & fit.converged) | (fit.status == Status.PRECISION.value)
+        fit, doubtful = rescue.review(options, task, fit)
         # Newton's method needs this many steps only when rounding has stalled it.
         doubtful |= (fit.steps >= MAX_STEPS) & (not is_matrix_free(data.X))
         return fit, doubtful & (tol > 2 * least_gap(tol.dtype))

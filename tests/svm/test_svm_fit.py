@@ -127,7 +127,21 @@ def test_running_out_of_steps_warns_and_keeps_a_true_gap():
 
 def test_what_float32_cannot_prove_names_the_remedy():
     with pytest.warns(ConvergenceWarning, match="float64"):
-        assert svm.fit(XB * [1, 1e7], yB, 6e5).status == Status.PRECISION
+        assert svm.fit(XB, yB, 60, tol=1e-9).status == Status.PRECISION
+
+
+def test_a_small_gap_does_not_vouch_for_a_wrong_w():
+    """Twin rows of opposite labels make the objective too large to show `w`."""
+    rng = np.random.default_rng(0)
+    X, y = np.round(1024 * rng.normal(size=(20, 60))), np.resize([1.0, -1.0], 20)
+    X[1] = X[0]
+    with jax.enable_x64(True):
+        exact = np.asarray(svm.fit(X, y, 2e3).model.w)
+    plain, traced = svm.fit(X, y, 2e3), jax.jit(svm.fit)(X, y, 2e3)
+    assert plain.converged
+    for fit in plain, traced:
+        error = np.linalg.norm(fit.model.w - exact) / np.linalg.norm(exact)
+        assert error <= 0.01 or fit.status == Status.PRECISION
 
 
 @pytest.mark.parametrize("name", ["a9a", "mushrooms", "australian"])

@@ -19,36 +19,50 @@ from jaxlin._solvers.svm.certificate import certify
 from jaxlin._solvers.svm.lagrangian import Problem
 from jaxlin._solvers.svm.lanes import Options, Task, prepare
 
-# `w` is in doubt if the duals' rounding could move it by this share of its norm...
+# A lane is redone if the duals' rounding could move `w` by this share of its norm...
 NOISE_SHARE = 3e-3
-# ...unless it moves the scores by no more than this many roundings.
+# ...and `w` moves the scores by more than this many roundings.
 NEGLIGIBLE = 8.0
-# Some rows on the margin repeat others, so this many count as one direction.
+# Some rows on the margin repeat others, so that estimate counts this many as one direction.
 ROWS_A_COLUMN = 3
+# It is cautious. Failing a lane takes this much by it, or the second share with every row counted,
+# and a `w` that moves the scores by the third. On random problems few sound lanes then fail.
+CAUTIOUS_FAILURE = 10.0
+HOPEFUL_FAILURE = 0.03
+HARMLESS = 1e-3
 # The margin holds nothing still in a model whose scores vary by less than this.
-FAINT = 1e-2
+FAINT = 0.1
 # Rounding must leave no row just short of its margin, so these growths are tried, in roundings.
 GROWTHS = (0, 1, 4, 16, 64, 256)
 
 
-def in_doubt(options: Options, task: Task, fit: Fit) -> Array:
-    """The lanes whose `w` may be wrong although their gap is small."""
+def review(options: Options, task: Task, fit: Fit) -> tuple[Fit, Array]:
+    """Fail the lanes whose small gap hides a wrong `w`, and say which lanes to redo."""
     if is_matrix_free(task.X):
-        return jnp.zeros_like(fit.converged)
+        return fit, fit.status == Status.PRECISION.value
+    cautious, hopeful, spread = _noise(options, *lax.stop_gradient((task, fit)))
+    doubtful = (cautious > NOISE_SHARE) & (spread > NEGLIGIBLE * epsilon(spread.dtype))
+    wrong = ((cautious > CAUTIOUS_FAILURE) | (hopeful > HOPEFUL_FAILURE)) & (spread > HARMLESS)
+    status = jnp.where(fit.converged & wrong, Status.PRECISION.value, fit.status)
+    redo = (fit.converged & doubtful) | (status == Status.PRECISION.value)
+    return replace(fit, status=status), redo
+
+
+def _noise(options: Options, task: Task, fit: Fit) -> tuple[Array, Array, Array]:
+    """Two estimates of the share of `w` that is rounding, and the spread of the scores."""
     assert fit.dual is not None
-    eps, w = epsilon(fit.gap.dtype), fit.model.w
+    eps, w, dual = epsilon(fit.gap.dtype), fit.model.w, fit.dual
     variance = describe_sample(task.X, task.weight, intercept=options.intercept).variance
-    # Each row on the margin holds `w` still in one direction, and the largest columns come first.
+    spread, ascending = jnp.sqrt(inner(w**2, variance)), jnp.sort(variance)
     bounds = jnp.outer(fit.strength, task.weight / task.weight.sum()) * (1 - NEGLIGIBLE * eps)
-    held = jnp.sum((fit.dual > 0) & (fit.dual < bounds), axis=-1) // ROWS_A_COLUMN
-    spread = jnp.sqrt(inner(w**2, variance))
-    held = jnp.where(spread > FAINT, held, 0)
-    loose = jnp.arange(len(variance))[None] < len(variance) - held[:, None]
-    noise = (
-        eps**2 * jnp.sum(fit.dual**2, axis=-1) * inner(loose.astype(w.dtype), jnp.sort(variance))
-    )
-    error = jnp.minimum(noise, 2 * fit.gap * fit.objective)
-    return (spread > NEGLIGIBLE * eps) & (error > NOISE_SHARE**2 * jnp.sum(w**2, axis=-1))
+    on_margin = jnp.sum((dual > 0) & ((dual < bounds) | options.squared), axis=-1)
+    # Each row on the margin holds `w` still in one direction, and the largest columns come first.
+    held = jnp.stack([on_margin // ROWS_A_COLUMN, on_margin - 1]) * (spread > FAINT)[None]
+    loose = jnp.arange(len(variance))[None, None] < len(variance) - held[..., None]
+    noise = eps**2 * jnp.sum(dual**2, axis=-1)[None] * inner(loose.astype(w.dtype), ascending)
+    error = jnp.minimum(noise, 2 * (fit.gap * fit.objective)[None])
+    shares = jnp.sqrt(error / jnp.sum(w**2, axis=-1)[None])
+    return shares[0], shares[1], spread
 
 
 def narrow(options: Options, task: Task, fit: Fit, tol: Array) -> Fit:
