@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Each worker has one core, and a BLAS thread that waits for another spins.
@@ -37,3 +38,11 @@ def dtype(request):
     """Run the test in each float type. NumPy's float64 becomes float32 with 64-bit mode off."""
     with jax.enable_x64(request.param == "float64"):
         yield request.param
+
+
+@pytest.fixture(autouse=True, scope="module")
+def release_programs():
+    """Each compiled program holds hundreds of memory maps, and Linux allows a process 65,530."""
+    yield
+    jax.clear_caches()
+    gc.collect()

@@ -107,7 +107,7 @@ def _scores_on_host(model: Linear, rows: Any) -> Array:
     w, b = np.asarray(model.w), np.asarray(model.b)
     with np.errstate(all="ignore"):
         scores = rows @ w.reshape(-1, w.shape[-1]).T + b.reshape(-1)
-    return jnp.asarray(scores.reshape(*rows.shape[:-1], *model.lanes))
+    return jnp.asarray(scores.reshape(rows.shape[:-1] + model.lanes))
 
 
 @jax.jit

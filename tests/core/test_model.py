@@ -88,3 +88,13 @@ assert not {"sklearn", "pandas", "matplotlib"} & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 3)
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("lanes", [(), (3,), (3, 2)])
+@pytest.mark.parametrize("rows", [(), (5,)])
+def test_host_and_device_rows_get_the_same_scores(lanes, rows):
+    rng = np.random.default_rng(0)
+    w, b, X = (rng.normal(size=shape).astype("f4") for shape in [(*lanes, 4), lanes, (*rows, 4)])
+    on_host, on_device = Linear(w, b)(X), Linear(w, b)(jax.device_put(X))
+    assert on_host.shape == on_device.shape == rows + lanes
+    np.testing.assert_allclose(on_host, on_device, atol=1e-5)
