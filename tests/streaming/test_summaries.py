@@ -72,7 +72,8 @@ def test_dependent_columns_give_the_rank_and_the_least_norm():
     np.testing.assert_array_equal(fit.rank, 4)
     assert_optimal(fit, X, y, within=1e-4)
     wide = data()[0][:4] + 100
-    fit = ridge.fit_summary(in_chunks(wide, y[:4], edges=[1]), ALPHAS)
+    # The fit is perfect, so half a rounding of its large bias is up to 1e-3 of the gap's floor.
+    fit = ridge.fit_summary(in_chunks(wide, y[:4], edges=[1]), ALPHAS, tol=1e-2)
     np.testing.assert_array_equal(fit.rank, 3)
     assert_optimal(fit, wide, y[:4])
 
