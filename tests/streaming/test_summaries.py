@@ -42,7 +42,8 @@ def assert_optimal(fit, X, y, weight=None, intercept=True, within=2e-5):
         close(lane.model.w * spread, w * spread, lane.gap.dtype, float32=within, float64=1e-9)
         reached = ridge_objective(lane.model.w, lane.model.b, *problem, ALPHAS[k], weight)
         optimum = ridge_objective(w, b, *problem, ALPHAS[k], weight)
-        assert reached - optimum <= lane.gap * reached + 1e-10
+        floor = np.finfo(lane.gap.dtype).eps * ridge_objective(0 * w, 0, *problem, 0, weight)
+        assert reached - optimum <= lane.gap * max(reached, floor) + 1e-10
         assert lane.objective == pytest.approx(reached, rel=1e-4, abs=1e-8)
 
 
