@@ -12,9 +12,9 @@ import jax.numpy as jnp
 from jaxlin._core.checks import is_traced
 
 
-def at_top_level() -> bool:
-    """Whether no enclosing `jit`, `scan` or the like is recording this call."""
-    return not is_traced(jnp.zeros(()))
+def is_concrete(*arguments: Any) -> bool:
+    """Whether no argument is traced, and no enclosing `jit` or `scan` is recording this call."""
+    return not any(map(is_traced, jax.tree.leaves(arguments))) and not is_traced(jnp.zeros(()))
 
 
 def solver(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -31,8 +31,7 @@ def solver(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
         @wraps(function)
         def call(*arguments: Any) -> Any:
-            outermost = not any(map(is_traced, jax.tree.leaves(arguments))) and at_top_level()
-            return (quick if outermost else plain)(*arguments)
+            return (quick if is_concrete(arguments) else plain)(*arguments)
 
         return call
 

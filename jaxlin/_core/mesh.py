@@ -12,7 +12,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from jaxlin._core.checks import is_traced
-from jaxlin._core.compilation import at_top_level
+from jaxlin._core.compilation import is_concrete
 from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit
 from jaxlin._core.sharded import Layout, ShardedMatrix
@@ -69,7 +69,7 @@ def on_mesh(verb: Verb) -> Verb:
                 X = ShardedMatrix(X, Layout(mesh, rows, strengths))
             return verb(**arguments | {"X": X})
 
-        concrete = at_top_level() and not any(map(is_traced, leaves))
+        concrete = is_concrete([leaf for leaf in leaves if isinstance(leaf, Array)])
         return (_eagerly if concrete else _traced)(run, arguments, meshes[0], rows)
 
     return cast(Verb, call)

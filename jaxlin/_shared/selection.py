@@ -12,7 +12,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from jaxlin._core.checks import is_traced
-from jaxlin._core.compilation import at_top_level, side_by_side, stack
+from jaxlin._core.compilation import is_concrete, side_by_side, stack
 from jaxlin._core.data import Data, by_target, check_strength
 from jaxlin._core.design import describe
 from jaxlin._core.model import Linear
@@ -111,7 +111,7 @@ def run_folds(
         return Trial(fit.model, scores, fit.status, fit.gap)
 
     # A Python loop lets the folds and the final fit share one compiled solver.
-    if not at_top_level() or any(map(is_traced, jax.tree.leaves((data, grid)))):
+    if not is_concrete(data, grid):
         return jax.lax.map(run, folds)
     return stack(side_by_side(run, map(Folds, *jax.device_get(folds))))
 

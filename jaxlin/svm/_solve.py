@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxlin._core import checks, device
-from jaxlin._core.compilation import at_top_level, side_by_side, solver, stack
+from jaxlin._core.compilation import is_concrete, side_by_side, solver, stack
 from jaxlin._core.data import (
     Data,
     by_target,
@@ -55,8 +55,9 @@ def _suits_threads(data: Data, *others: Any) -> bool:
     """Whether Newton's method would take many concrete targets in turn on a CPU."""
     if data.y.ndim == 1 or not device.on_cpu() or not isinstance(data.X, Array | np.ndarray):
         return False
-    concrete = at_top_level() and not any(map(checks.is_traced, jax.tree.leaves((data, others))))
-    return concrete and data.X.size >= THREAD_ENTRIES and dual_method(data.X) is None
+    return (
+        is_concrete(data, others) and data.X.size >= THREAD_ENTRIES and dual_method(data.X) is None
+    )
 
 
 @solver(0)

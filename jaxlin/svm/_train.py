@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 import optax
 from jax import Array
@@ -12,7 +11,7 @@ from jaxtyping import Float
 
 from jaxlin import losses
 from jaxlin._core import checks, slabs
-from jaxlin._core.compilation import at_top_level, solver
+from jaxlin._core.compilation import is_concrete, solver
 from jaxlin._core.data import Data, by_target, check_data, check_init, check_strength, shape_lanes
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
@@ -105,7 +104,7 @@ def _stays_in_file(X: Any, batch_size: int | None) -> bool:
 
 
 def _require_concrete(*arguments: object) -> None:
-    if any(map(checks.is_traced, jax.tree.leaves(arguments))) or not at_top_level():
+    if not is_concrete(arguments):
         raise TypeError(
             "X is memory-mapped, and compiled code cannot read a file. Call svm.train outside "
             "`jit`, `vmap` and `grad`, with a 1-D C for a sweep, or load X with `np.array(X)`."
