@@ -5,7 +5,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from jaxlin._core import checks
+from jaxlin._arrays import checks
 from jaxlin._core.data import check_labels
 
 __all__ = ["hinge", "squared_error", "squared_hinge"]

@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxlin._core import checks
-from jaxlin._core.checks import Values, is_hidden
-from jaxlin._core.matrix import Matrix, as_matrix, check_values, finite_rows, map_values
+from jaxlin._arrays import checks
+from jaxlin._arrays.checks import Values, is_hidden
+from jaxlin._arrays.matrix import Matrix, as_matrix, check_values, finite_rows, map_values
+from jaxlin._arrays.precision import along
+from jaxlin._arrays.rows import map_groups
 from jaxlin._core.model import Linear, Tree
-from jaxlin._core.precision import along
 from jaxlin._core.result import Fit
-from jaxlin._core.rows import map_groups
 
 
 @jax.tree_util.register_dataclass

@@ -13,10 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._core.device import block_size
-from jaxlin._core.matrix import Matrix, combine_rows, times_rows
-from jaxlin._core.model import Linear, Tree
-from jaxlin._core.precision import (
+from jaxlin._arrays.device import block_size
+from jaxlin._arrays.matrix import Matrix, combine_rows, times_rows
+from jaxlin._arrays.precision import (
     RunningSum,
     accurate_dot,
     accurate_sum,
@@ -26,9 +25,10 @@ from jaxlin._core.precision import (
     matmul,
     power_of_two_above,
 )
-from jaxlin._core.rows import SMALL, fold_blocks, is_small, take
-from jaxlin._core.sharded import Largest, fold_shards, pick_rows
-from jaxlin._core.sparse import SparseMatrix
+from jaxlin._arrays.rows import SMALL, fold_blocks, is_small, take
+from jaxlin._arrays.sharded import Largest, fold_shards, pick_rows
+from jaxlin._arrays.sparse import SparseMatrix
+from jaxlin._core.model import Linear, Tree
 
 # Entries in a block of consecutive rows: 1 MB in float32, which a core's cache holds.
 BLOCK_ENTRIES = 2**18

@@ -11,11 +11,11 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from jaxlin._core import checks
-from jaxlin._core.matrix import Matrix, as_matrix, times_rows
-from jaxlin._core.precision import along, inner
-from jaxlin._core.sharded import entries
-from jaxlin._core.sparse import SparseMatrix
+from jaxlin._arrays import checks
+from jaxlin._arrays.matrix import Matrix, as_matrix, times_rows
+from jaxlin._arrays.precision import along, inner
+from jaxlin._arrays.sharded import entries
+from jaxlin._arrays.sparse import SparseMatrix
 
 Tree = TypeVar("Tree")
 

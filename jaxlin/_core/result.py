@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxlin._core.checks import is_hidden, is_traced
+from jaxlin._arrays.checks import is_hidden, is_traced
 from jaxlin._core.model import pick_lanes
 
 

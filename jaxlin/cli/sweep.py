@@ -10,11 +10,11 @@ import jax
 import numpy as np
 
 from jaxlin import ConvergenceWarning, Fit, Linear, Predictor, Status, svm
-from jaxlin._core import checks
+from jaxlin._arrays import checks
+from jaxlin._arrays.matrix import as_matrix
 from jaxlin._core.data import Data, check_data
-from jaxlin._core.matrix import as_matrix
-from jaxlin._shared import scoring, selection
-from jaxlin._shared.folds import shuffled_folds
+from jaxlin._verbs import scoring, selection
+from jaxlin._verbs.folds import shuffled_folds
 from jaxlin.cli.dataset import Dataset
 from jaxlin.cli.progress import Progress
 from jaxlin.cli.settings import Settings

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_array, validate_data
 
-from jaxlin._core.checks import CAST_TOLERANCE
-from jaxlin._core.sparse import is_better_dense
+from jaxlin._arrays.checks import CAST_TOLERANCE
+from jaxlin._arrays.sparse import is_better_dense
 
 
 def _compact(X: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from jaxlin import Linear
-from jaxlin._core.compilation import side_by_side
+from jaxlin._arrays.compilation import side_by_side
 from jaxlin._core.data import check_data
 from jaxlin.estimators import _options, _selection
 from jaxlin.estimators._base import winners

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from jaxlin._core.matrix import as_matrix
+from jaxlin._arrays.matrix import as_matrix
 
 # All tiny problems share one of these. Wide ones stay wide, for the solvers' row-space methods.
 TINY_TALL = (256, 32)

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin import Fit, ridge
+from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.data import check_data
-from jaxlin._core.sparse import is_matrix_free
 from jaxlin.estimators import _least_squares, _options, _selection
 from jaxlin.estimators._base import LinearRegressor
 from jaxlin.estimators._inputs import training_data

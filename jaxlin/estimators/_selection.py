@@ -10,7 +10,7 @@ from sklearn.model_selection import check_cv
 
 from jaxlin import Fit, GridEdgeWarning, Linear
 from jaxlin._core.result import warn_caller
-from jaxlin._shared.selection import best_lanes, is_at_edge
+from jaxlin._verbs.selection import best_lanes, is_at_edge
 from jaxlin.estimators._base import LinearEstimator
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from jaxlin._core.sparse import is_better_dense
+from jaxlin._arrays.sparse import is_better_dense
 from jaxlin.files.errors import InputError
 
 # Parsed text takes up to ten times its size in memory.

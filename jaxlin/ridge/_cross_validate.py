@@ -11,23 +11,23 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from jaxlin._core import checks
-from jaxlin._core.compilation import solver
+from jaxlin._arrays import checks
+from jaxlin._arrays.compilation import solver
+from jaxlin._arrays.precision import epsilon
+from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.data import Data, by_target, check_data, shape_lanes
 from jaxlin._core.design import describe
 from jaxlin._core.mesh import on_mesh
-from jaxlin._core.precision import epsilon
 from jaxlin._core.result import Fit, warn_on_failure
-from jaxlin._core.sparse import is_matrix_free
-from jaxlin._shared import selection
-from jaxlin._shared.folds import make_folds
-from jaxlin._shared.scoring import REGRESSION, Scorer, by_lane, find_scorer
-from jaxlin._shared.selection import CrossValidation
-from jaxlin._solvers.derivatives import gated, plain_unless_differentiated, with_derivative_of
-from jaxlin._solvers.linear.factor import Factor
-from jaxlin._solvers.ridge import least_squares, leave_one_out
-from jaxlin._solvers.ridge.least_squares import Solution
-from jaxlin._solvers.ridge.system import make_system
+from jaxlin._engine.derivatives import gated, plain_unless_differentiated, with_derivative_of
+from jaxlin._engine.linear.factor import Factor
+from jaxlin._engine.ridge import least_squares, leave_one_out
+from jaxlin._engine.ridge.least_squares import Solution
+from jaxlin._engine.ridge.system import make_system
+from jaxlin._verbs import selection
+from jaxlin._verbs.folds import make_folds
+from jaxlin._verbs.scoring import REGRESSION, Scorer, by_lane, find_scorer
+from jaxlin._verbs.selection import CrossValidation
 from jaxlin.ridge._fit import (
     MAX_STEPS,
     by_weighting,

@@ -11,8 +11,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float
 
-from jaxlin._core import checks
-from jaxlin._core.compilation import solver
+from jaxlin._arrays import checks
+from jaxlin._arrays.compilation import solver
+from jaxlin._arrays.matrix import as_matrix
 from jaxlin._core.data import (
     Data,
     Targets,
@@ -22,15 +23,14 @@ from jaxlin._core.data import (
     in_range,
     shape_lanes,
 )
-from jaxlin._core.matrix import as_matrix
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Tree
 from jaxlin._core.result import Fit, Status, first_status, void_unless, warn_on_failure
-from jaxlin._solvers.derivatives import gated, map_lanes, plain_unless_differentiated
-from jaxlin._solvers.ridge import derivatives as ridge_derivatives
-from jaxlin._solvers.ridge import least_squares
-from jaxlin._solvers.ridge.least_squares import Solution
-from jaxlin._solvers.ridge.system import make_system
+from jaxlin._engine.derivatives import gated, map_lanes, plain_unless_differentiated
+from jaxlin._engine.ridge import derivatives as ridge_derivatives
+from jaxlin._engine.ridge import least_squares
+from jaxlin._engine.ridge.least_squares import Solution
+from jaxlin._engine.ridge.system import make_system
 
 # Each refinement gains at least two digits, and most fits take two steps.
 MAX_STEPS = 20

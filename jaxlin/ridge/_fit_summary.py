@@ -7,12 +7,12 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from jaxlin._core import checks
-from jaxlin._core.compilation import solver
+from jaxlin._arrays import checks
+from jaxlin._arrays.compilation import solver
 from jaxlin._core.data import Data, Targets, check_strength, shape_lanes
 from jaxlin._core.result import Fit, warn_on_failure
-from jaxlin._solvers.derivatives import refuse_derivative
-from jaxlin._solvers.ridge import moment_ridge
+from jaxlin._engine.derivatives import refuse_derivative
+from jaxlin._engine.ridge import moment_ridge
 from jaxlin.ridge._fit import MAX_STEPS, report, usable_alpha
 from jaxlin.ridge._summary import NO_DERIVATIVE, Summary, check_summary
 

@@ -10,20 +10,20 @@ from jax.scipy.special import betainc, ndtri
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from jaxlin._core import checks
+from jaxlin._arrays import checks
+from jaxlin._arrays.matrix import require_dense
+from jaxlin._arrays.precision import epsilon
 from jaxlin._core.data import Data, by_target, check_data, shape_lanes
 from jaxlin._core.design import describe
-from jaxlin._core.matrix import require_dense
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
-from jaxlin._core.precision import epsilon
 from jaxlin._core.result import Fit, warn_on_failure
-from jaxlin._solvers.derivatives import refuse_derivative
-from jaxlin._solvers.linear.factor import factorise
-from jaxlin._solvers.linear.gram import column_gram
-from jaxlin._solvers.ridge import least_squares
-from jaxlin._solvers.ridge.least_squares import Solution
-from jaxlin._solvers.ridge.system import System
+from jaxlin._engine.derivatives import refuse_derivative
+from jaxlin._engine.linear.factor import factorise
+from jaxlin._engine.linear.gram import column_gram
+from jaxlin._engine.ridge import least_squares
+from jaxlin._engine.ridge.least_squares import Solution
+from jaxlin._engine.ridge.system import System
 from jaxlin.ridge._fit import MAX_STEPS, by_weighting, report
 
 

@@ -12,9 +12,9 @@ from jaxtyping import Float
 from jaxlin._core.data import Data, tame
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
-from jaxlin._shared import scoring
-from jaxlin._shared.evaluation import check_call, line_up
-from jaxlin._shared.selection import score_lanes
+from jaxlin._verbs import scoring
+from jaxlin._verbs.evaluation import check_call, line_up
+from jaxlin._verbs.selection import score_lanes
 
 
 @on_mesh

@@ -11,14 +11,15 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from jaxlin._core import checks, slabs, sparse
-from jaxlin._core.checks import is_traced
+from jaxlin._arrays import checks, sparse
+from jaxlin._arrays.checks import is_traced
+from jaxlin._arrays.matrix import require_dense
+from jaxlin._arrays.precision import epsilon
+from jaxlin._core import slabs
 from jaxlin._core.data import check_weight
-from jaxlin._core.matrix import require_dense
-from jaxlin._core.precision import epsilon
-from jaxlin._solvers.derivatives import refuse_derivative
-from jaxlin._solvers.ridge import moments
-from jaxlin._solvers.ridge.moments import Moments
+from jaxlin._engine.derivatives import refuse_derivative
+from jaxlin._engine.ridge import moments
+from jaxlin._engine.ridge.moments import Moments
 
 # Chunks are padded to a power of two of at least this many rows, so that few shapes compile.
 LEAST_ROWS = 256

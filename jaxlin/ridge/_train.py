@@ -11,21 +11,21 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxlin import losses
-from jaxlin._core import checks
-from jaxlin._core.compilation import solver
+from jaxlin._arrays import checks
+from jaxlin._arrays.compilation import solver
+from jaxlin._arrays.precision import divide, epsilon, inner
+from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.data import Data, by_target, check_data, check_init, check_strength, shape_lanes
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
-from jaxlin._core.precision import divide, epsilon, inner
 from jaxlin._core.result import Fit, Status, warn_on_failure
-from jaxlin._core.sparse import is_matrix_free
-from jaxlin._shared.training import DEFAULT_STEPS, DEFAULT_TOL, LinearLane, Recipe, check_recipe
-from jaxlin._solvers.derivatives import refuse_derivative
-from jaxlin._solvers.linear.whitening import Whitening, whiten
-from jaxlin._solvers.ridge import least_squares
-from jaxlin._solvers.ridge.corrections import objective_floor
-from jaxlin._solvers.ridge.least_squares import Solution
-from jaxlin._solvers.ridge.system import make_system
+from jaxlin._engine.derivatives import refuse_derivative
+from jaxlin._engine.linear.whitening import Whitening, whiten
+from jaxlin._engine.ridge import least_squares
+from jaxlin._engine.ridge.corrections import objective_floor
+from jaxlin._engine.ridge.least_squares import Solution
+from jaxlin._engine.ridge.system import make_system
+from jaxlin._verbs.training import DEFAULT_STEPS, DEFAULT_TOL, LinearLane, Recipe, check_recipe
 from jaxlin.ridge._fit import MAX_STEPS, report, usable_alpha
 
 # The default recipe stops within this share of the tolerance, which leaves room for rounding.

@@ -11,15 +11,15 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from jaxlin._core import checks
+from jaxlin._arrays import checks
 from jaxlin._core.data import Data, check_data
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.result import Fit, warn_on_failure
-from jaxlin._shared import selection
-from jaxlin._shared.folds import make_folds
-from jaxlin._shared.scoring import CLASSIFICATION, Scorer, find_scorer
-from jaxlin._shared.selection import CrossValidation
-from jaxlin._solvers.svm.lanes import Options
+from jaxlin._engine.svm.lanes import Options
+from jaxlin._verbs import selection
+from jaxlin._verbs.folds import make_folds
+from jaxlin._verbs.scoring import CLASSIFICATION, Scorer, find_scorer
+from jaxlin._verbs.selection import CrossValidation
 from jaxlin.svm._objective import Loss, is_squared
 from jaxlin.svm._solve import MAX_STEPS, solve
 

@@ -7,8 +7,8 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from jaxlin._core import checks
-from jaxlin._core.checks import Values
+from jaxlin._arrays import checks
+from jaxlin._arrays.checks import Values
 from jaxlin._core.data import (
     Data,
     check_data,
@@ -19,7 +19,7 @@ from jaxlin._core.data import (
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit, warn_on_failure
-from jaxlin._solvers.svm.lanes import Options, Start
+from jaxlin._engine.svm.lanes import Options, Start
 from jaxlin.svm._objective import Loss, is_squared
 from jaxlin.svm._solve import MAX_STEPS, solve
 

@@ -6,11 +6,11 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxlin import losses
-from jaxlin._core import checks
-from jaxlin._core.matrix import as_matrix, check_values, require_dense
+from jaxlin._arrays import checks
+from jaxlin._arrays.matrix import as_matrix, check_values, require_dense
+from jaxlin._arrays.precision import along
 from jaxlin._core.model import Linear
-from jaxlin._core.precision import along
-from jaxlin._shared.evaluation import check_model
+from jaxlin._verbs.evaluation import check_model
 
 
 def slack(model: Linear, X: Float[ArrayLike, "*n d"], y: ArrayLike) -> Float[Array, "*n_and_lanes"]:

@@ -11,13 +11,13 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
 from jaxlin import losses
-from jaxlin._core import checks
+from jaxlin._arrays import checks
 from jaxlin._core.data import Data, tame
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
-from jaxlin._shared import scoring
-from jaxlin._shared.evaluation import check_call, line_up
-from jaxlin._shared.selection import score_lanes
+from jaxlin._verbs import scoring
+from jaxlin._verbs.evaluation import check_call, line_up
+from jaxlin._verbs.selection import score_lanes
 
 Loss = Literal["hinge", "squared_hinge"]
 

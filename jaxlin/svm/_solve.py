@@ -9,25 +9,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._core import checks, device
-from jaxlin._core.compilation import is_concrete, side_by_side, solver, stack
+from jaxlin._arrays import checks, device
+from jaxlin._arrays.compilation import is_concrete, side_by_side, solver, stack
+from jaxlin._arrays.precision import least_gap
+from jaxlin._arrays.rows import select_lanes
+from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.data import (
     Data,
     by_target,
     shape_lanes,
     split_targets,
 )
-from jaxlin._core.precision import least_gap
 from jaxlin._core.result import Fit
-from jaxlin._core.rows import select_lanes
-from jaxlin._core.sparse import is_matrix_free
-from jaxlin._solvers.derivatives import (
+from jaxlin._engine.derivatives import (
     plain_unless_differentiated,
 )
-from jaxlin._solvers.svm import rescue
-from jaxlin._solvers.svm.derivatives import differentiable_fit
-from jaxlin._solvers.svm.lanes import Options, Start, Task
-from jaxlin._solvers.svm.schedule import dual_method, exact_solver, targets_at_once
+from jaxlin._engine.svm import rescue
+from jaxlin._engine.svm.derivatives import differentiable_fit
+from jaxlin._engine.svm.lanes import Options, Start, Task
+from jaxlin._engine.svm.schedule import dual_method, exact_solver, targets_at_once
 
 MAX_STEPS = 3000
 # With this many entries in X, a target takes long enough to repay a call of its own.

@@ -10,23 +10,24 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxlin import losses
-from jaxlin._core import checks, slabs
-from jaxlin._core.compilation import is_concrete, solver
+from jaxlin._arrays import checks
+from jaxlin._arrays.compilation import is_concrete, solver
+from jaxlin._arrays.sharded import by_strength
+from jaxlin._arrays.sparse import is_matrix_free
+from jaxlin._core import slabs
 from jaxlin._core.data import Data, by_target, check_data, check_init, check_strength, shape_lanes
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
 from jaxlin._core.progress import Progress
 from jaxlin._core.result import Fit, warn_on_failure
-from jaxlin._core.sharded import by_strength
-from jaxlin._core.sparse import is_matrix_free
-from jaxlin._shared.training import DEFAULT_STEPS, DEFAULT_TOL, LinearLane, Recipe, check_recipe
-from jaxlin._solvers.derivatives import refuse_derivative
-from jaxlin._solvers.linear.whitening import Whitening
-from jaxlin._solvers.svm import quasi_newton
-from jaxlin._solvers.svm.lagrangian import Problem
-from jaxlin._solvers.svm.lanes import Goal, Options, Task
-from jaxlin._solvers.svm.quasi_newton import Point, Trained
-from jaxlin._solvers.svm.sweep import by_default, sweep
+from jaxlin._engine.derivatives import refuse_derivative
+from jaxlin._engine.linear.whitening import Whitening
+from jaxlin._engine.svm import quasi_newton
+from jaxlin._engine.svm.lagrangian import Problem
+from jaxlin._engine.svm.lanes import Goal, Options, Task
+from jaxlin._engine.svm.quasi_newton import Point, Trained
+from jaxlin._engine.svm.sweep import by_default, sweep
+from jaxlin._verbs.training import DEFAULT_STEPS, DEFAULT_TOL, LinearLane, Recipe, check_recipe
 from jaxlin.svm._objective import Loss, is_squared
 from jaxlin.svm._train_mapped import check_rows, train_mapped
 

@@ -15,20 +15,21 @@ import optax
 from jax import Array, lax
 
 from jaxlin import losses
-from jaxlin._core import checks, slabs
+from jaxlin._arrays import checks
+from jaxlin._core import slabs
 from jaxlin._core.data import Data, check_init, check_labels, check_weight, shape_lanes
 from jaxlin._core.design import Design
 from jaxlin._core.mapped import MappedRows
 from jaxlin._core.progress import Progress
 from jaxlin._core.result import Fit
-from jaxlin._shared.training import LinearLane, Recipe
-from jaxlin._solvers import optax_loop
-from jaxlin._solvers.linear import streamed_whitening
-from jaxlin._solvers.linear.whitening import Whitening
-from jaxlin._solvers.svm import lanes as svm_lanes
-from jaxlin._solvers.svm import streamed_dual
-from jaxlin._solvers.svm.lanes import Options
-from jaxlin._solvers.svm.streamed_dual import FIRST_STIFFNESS, Lanes, Point
+from jaxlin._engine import optax_loop
+from jaxlin._engine.linear import streamed_whitening
+from jaxlin._engine.linear.whitening import Whitening
+from jaxlin._engine.svm import lanes as svm_lanes
+from jaxlin._engine.svm import streamed_dual
+from jaxlin._engine.svm.lanes import Options
+from jaxlin._engine.svm.streamed_dual import FIRST_STIFFNESS, Lanes, Point
+from jaxlin._verbs.training import LinearLane, Recipe
 
 
 class _Lane(NamedTuple):

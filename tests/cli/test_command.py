@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import jaxlin
-from jaxlin._shared.folds import shuffled_folds
+from jaxlin._verbs.folds import shuffled_folds
 from jaxlin.cli import figures, progress, solvers
 from jaxlin.cli.main import main
 from jaxlin.cli.settings import OPTIONS, flag, gather

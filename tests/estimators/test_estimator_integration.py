@@ -91,7 +91,7 @@ def test_large_sparse_input_stays_sparse(model, monkeypatch):
     if hasattr(model, "cv"):
         model.set_params(cv=3)
     expected = clone(model).fit(holes, y).coef_
-    monkeypatch.setattr("jaxlin._core.sparse.DENSE_SIDE", 0)
+    monkeypatch.setattr("jaxlin._arrays.sparse.DENSE_SIDE", 0)
     assert_allclose(model.fit(sparse.csr_array(holes), y).coef_, expected, atol=1e-4)
 
 

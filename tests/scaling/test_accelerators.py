@@ -11,7 +11,7 @@ from references import close, random_problem, svm_qp
 
 import jaxlin
 from jaxlin import ridge, svm
-from jaxlin._core import device
+from jaxlin._arrays import device
 
 
 @pytest.fixture(autouse=True)

@@ -7,8 +7,8 @@ from sklearn.model_selection import KFold, StratifiedKFold
 
 from jaxlin import GridEdgeWarning, ridge, svm
 from jaxlin._core.data import check_data
-from jaxlin._shared import scoring, selection
-from jaxlin._shared.folds import make_folds
+from jaxlin._verbs import scoring, selection
+from jaxlin._verbs.folds import make_folds
 
 any_grid = pytest.mark.filterwarnings("ignore::jaxlin.GridEdgeWarning")
 

@@ -9,7 +9,7 @@ from scipy import sparse
 
 import jaxlin
 from jaxlin import Linear, Status, ridge, svm
-from jaxlin._core import sparse as layout
+from jaxlin._arrays import sparse as layout
 
 TALL, WIDE = (90, 15), (40, 70)
 

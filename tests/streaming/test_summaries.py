@@ -10,7 +10,7 @@ from scipy import sparse
 
 from jaxlin import ConvergenceWarning, Status, ridge
 from jaxlin._core import slabs
-from jaxlin._solvers.ridge import moments
+from jaxlin._engine.ridge import moments
 from jaxlin.estimators import Ridge
 from jaxlin.ridge import _summary
 

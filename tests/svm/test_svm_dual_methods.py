@@ -7,7 +7,7 @@ import pytest
 from references import close, random_problem, svm_objective, svm_qp
 
 from jaxlin import Status, svm
-from jaxlin._solvers.svm.dual import Box
+from jaxlin._engine.svm.dual import Box
 
 
 def test_the_search_for_the_bias_does_not_bounce():

@@ -1,0 +1,1 @@
+"""The two ways to run, dense, sparse and sharded matrices, and factorisations."""

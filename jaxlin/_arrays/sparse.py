@@ -1,0 +1,166 @@
+"""Sparse matrices, laid out so that one pass over the non-zeros serves many lanes.
+
+Each row is cut into chunks of a few entries. A product gathers a chunk's entries from a table
+whose lanes are adjacent in memory, then adds the chunks of each row. A second copy, by columns,
+serves the transpose, so that neither product scatters.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array
+from jax.custom_batching import custom_vmap
+from jax.experimental.sparse import BCOO, BCSR
+
+from jaxlin._arrays.rows import map_groups, take
+from jaxlin._arrays.sharded import is_split
+
+CHUNK = 8
+# This many float32 lanes fill a cache line. Beyond a few, any other number is slower.
+SLAB = 16
+FEW_LANES = 4
+# A d×d or n×n matrix up to this size is quick to factorise...
+DENSE_SIDE = 2048
+# ...so a sparse matrix with such a side is made dense, if it has at most this many entries.
+DENSE_ENTRIES = 2**26
+# Beyond this size on both sides, dense data also gets solvers that form no such matrix.
+DIRECT_SIDE = 2**14
+
+
+class Chunks(NamedTuple):
+    values: Array
+    """`(CHUNK, chunks)`, padded with zeros."""
+    columns: Array
+    owner: Array
+    """The row of each chunk, in ascending order."""
+
+    @classmethod
+    def cut(cls, matrix: scipy.sparse.csr_array, dtype: np.dtype) -> "Chunks":
+        lengths = np.diff(matrix.indptr)
+        counts = -(-lengths // CHUNK)
+        # Rounding the size up lets matrices with about as many non-zeros share a compilation.
+        unit = 2 ** max(int(counts.sum()).bit_length() - 5, 0)
+        size = max(-(-int(counts.sum()) // unit) * unit, 1)
+        slots = np.repeat(CHUNK * (np.cumsum(counts) - counts) - matrix.indptr[:-1], lengths)
+        slots += np.arange(matrix.nnz)
+        values, index = np.zeros((size, CHUNK), dtype), np.zeros((size, CHUNK), np.int32)
+        values.ravel()[slots], index.ravel()[slots] = matrix.data, matrix.indices
+        owner = np.full(size, len(lengths) - 1, np.int32)
+        owner[: counts.sum()] = np.repeat(np.arange(len(lengths), dtype=np.int32), counts)
+        with jax.ensure_compile_time_eval():
+            return cls(*jax.device_put((values.T, index.T, owner)))
+
+    def times(self, vectors: Array, rows: int) -> Array:
+        """`(..., columns)` to `(..., rows)`."""
+
+        def product(table: Array) -> Array:
+            terms = (self.values[k, :, None] * take(table, self.columns[k]) for k in range(CHUNK))
+            return jax.ops.segment_sum(
+                sum(terms), self.owner, rows, indices_are_sorted=True, mode="promise_in_bounds"
+            )
+
+        def unused(table: Array) -> Array:
+            return jnp.zeros((rows, table.shape[1]), table.dtype)
+
+        def times_slab(slab: Array) -> Array:
+            # The branch is always taken. It stops XLA from fusing the transpose into the gathers,
+            # which would scatter each entry's lanes across memory and take four times as long.
+            return jax.lax.cond(self.owner[0] >= 0, product, unused, slab.T).T
+
+        lanes = vectors.reshape(-1, vectors.shape[-1])
+        if len(lanes) <= FEW_LANES:
+            sums = times_slab(lanes)
+        else:
+            padded = jnp.pad(lanes, ((0, -len(lanes) % SLAB), (0, 0)))
+            slabs = map_groups(times_slab, padded.reshape(-1, SLAB, lanes.shape[1]), 1)
+            sums = slabs.reshape(-1, rows)[: len(lanes)]
+        return sums.reshape(*vectors.shape[:-1], rows)
+
+    def times_by_lane(self, vectors: Array, rows: int) -> Array:
+        """`times` with a `vmap` that keeps lanes adjacent. It has no reverse-mode derivative."""
+        product = custom_vmap(lambda chunks, vectors: chunks.times(vectors, rows))
+
+        @product.def_vmap
+        def by_lane(
+            _: int, batched: list[Any], chunks: Chunks, vectors: Array
+        ) -> tuple[Array, bool]:
+            if not any(batched[0]):
+                return product(chunks, vectors), True
+            axes = jax.tree.map(lambda axis: 0 if axis else None, tuple(batched))
+            return jax.vmap(lambda chunks, vectors: chunks.times(vectors, rows), axes)(
+                chunks, vectors
+            ), True
+
+        return product(self, vectors)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class SparseMatrix:
+    """A sparse `X` that can pass through `jit`. A pytree; `jaxlin.prepare` makes one."""
+
+    by_row: Chunks
+    by_column: Chunks
+    shape: tuple[int, int] = field(metadata={"static": True})
+
+    ndim = 2
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.by_row.values.dtype
+
+    def map(self, function: Callable[[Array], Array]) -> "SparseMatrix":
+        """Apply to every entry a function that keeps 0."""
+        rows, columns = (
+            half._replace(values=function(half.values)) for half in (self.by_row, self.by_column)
+        )
+        return SparseMatrix(rows, columns, self.shape)
+
+    def astype(self, dtype: Any) -> "SparseMatrix":
+        return self.map(lambda values: values.astype(dtype))
+
+    @classmethod
+    def from_csr(cls, matrix: scipy.sparse.csr_array, dtype: np.dtype) -> "SparseMatrix":
+        return cls(Chunks.cut(matrix, dtype), Chunks.cut(matrix.T.tocsr(), dtype), matrix.shape)
+
+
+def is_sparse(X: Any) -> bool:
+    return scipy.sparse.issparse(X) or isinstance(X, BCOO | BCSR)
+
+
+def to_csr(X: Any) -> scipy.sparse.csr_array:
+    """A concrete sparse matrix as SciPy's, with each entry once. The input is left as it is."""
+    if isinstance(X, BCSR):
+        X = X.to_bcoo()
+    if isinstance(X, BCOO):
+        X = X.update_layout(n_batch=0, n_dense=0)
+        index, values = np.asarray(X.indices), np.asarray(X.data)
+        values = values.astype(np.float32) if values.itemsize < 4 else values
+        # JAX pads with indices that are out of range.
+        real = (index < X.shape).all(axis=1)
+        X = scipy.sparse.coo_array((values[real], tuple(index[real].T)), shape=X.shape)
+    matrix = scipy.sparse.csr_array(X)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
+
+
+def is_better_dense(shape: tuple[int, ...]) -> bool:
+    return min(shape) <= DENSE_SIDE and shape[0] * shape[1] <= DENSE_ENTRIES
+
+
+def is_matrix_free(X: Any) -> bool:
+    """Whether solvers must do with products by `X` alone."""
+    if is_split(X):
+        # A matrix of the rows' products would bring all rows to every device.
+        return X.shape[1] > (DIRECT_SIDE if len(X) > X.shape[1] else DENSE_SIDE)
+    return isinstance(X, SparseMatrix) or min(X.shape) > DIRECT_SIDE

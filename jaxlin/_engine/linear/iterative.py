@@ -1,0 +1,142 @@
+"""Ridge's linear systems by conjugate gradients, for data too large to factorise.
+
+All alphas and targets advance together, so a step costs one product with `X` and one with its
+transpose. The iteration runs on the shorter side: on the rows when the data is wide.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._arrays.precision import along, divide, epsilon
+from jaxlin._core.design import Design
+from jaxlin._engine.linear.kernel import CentredRows
+from jaxlin._engine.linear.whitening import diagonal_curvature
+
+STEP_LIMIT = 5000
+
+
+class _Search(NamedTuple):
+    solution: Array
+    residual: Array
+    direction: Array
+    size: Array
+    active: Array
+    steps: Array
+
+
+class _Shifted(NamedTuple):
+    search: _Search
+    directions: Array
+    last: tuple[Array, Array]
+    """The previous step's stride and turn."""
+    ratios: tuple[Array, Array]
+    """Each alpha's residual over the smallest alpha's, now and a step ago."""
+
+
+def _dot(a: Array, b: Array) -> Array:
+    return jnp.sum(a * b, axis=-1, keepdims=True)
+
+
+def _running(search: _Search) -> Array:
+    return search.active.any() & (search.steps < STEP_LIMIT)
+
+
+class IterativeFactor(NamedTuple):
+    """Stands in for a `Factor`. From zero, the iteration never enters the null space."""
+
+    design: Design
+    weight: Array
+    rows: CentredRows | None
+    alpha: Array
+    error: Array
+    """The share of its length to which a solve brings the residual."""
+
+    def null_part(self, vectors: Array) -> Array:
+        return jnp.zeros_like(vectors)
+
+    def _times(self, alpha: Array, vectors: Array) -> Array:
+        design, penalty = self.design, alpha[:, None, None] * vectors
+        if self.rows is not None:
+            return self.rows.scores(self.rows.combine(vectors)) + penalty
+        weight = self.weight[None, None]
+        scores = jnp.where(weight > 0, weight * design.scores(vectors), 0)
+        return design.combine(scores) + along(design.penalised, penalty) * penalty
+
+    def solve(self, alpha: Array, vectors: Array) -> Array:
+        scale: Array | float = 1.0
+        if self.rows is None:
+            scale = 1 / diagonal_curvature(self.design, alpha / self.weight.sum())[:, None]
+        # Working at unit length keeps the solve linear, however large or small its input.
+        length = abs(vectors).max(axis=-1, keepdims=True)
+        wanted = divide(vectors, length)
+
+        first = _dot(wanted, scale * wanted)
+
+        def step(search: _Search) -> _Search:
+            image = self._times(alpha, search.direction)
+            bend = _dot(search.direction, image)
+            active = search.active & (bend > 0)
+            stride = jnp.where(active, divide(search.size, bend), 0)
+            residual = search.residual - stride * image
+            size = _dot(residual, scale * residual)
+            active &= size > self.error**2 * first
+            direction = jnp.where(
+                active, scale * residual + divide(size, search.size) * search.direction, 0
+            )
+            solution = search.solution + stride * search.direction
+            return _Search(solution, residual, direction, size, active, search.steps + 1)
+
+        start = _Search(0 * wanted, wanted, scale * wanted, first, first > 0, jnp.int32(0))
+        last = lax.while_loop(_running, step, start)
+        return last.solution * length
+
+    def solve_together(self, alpha: Array, vectors: Array) -> Array:
+        """Solve on the rows' side for `(1, T, n)` vectors that all alphas share.
+
+        Their residuals stay parallel, so the least alpha's products serve all (Jegerlehner, 1996).
+        """
+        least = alpha.min(keepdims=True)
+        extra, first = (alpha - least)[:, None, None], _dot(vectors, vectors)
+
+        def step(state: _Shifted) -> _Shifted:
+            search, (old_stride, old_turn), (ratio, old_ratio) = (
+                state.search,
+                state.last,
+                state.ratios,
+            )
+            image = self._times(least, search.direction)
+            stride = jnp.where(search.active, divide(search.size, _dot(search.direction, image)), 0)
+            residual = search.residual - stride * image
+            size = _dot(residual, residual)
+            turn = divide(size, search.size)
+            bottom = stride * old_turn * (old_ratio - ratio) + old_ratio * old_stride * (
+                1 + stride * extra
+            )
+            shrink = divide(old_ratio * old_stride, bottom)
+            # A shift whose residual is far below the target is finished, before it underflows.
+            shrink = jnp.where(ratio**2 * search.size > (self.error**2 * first) / 100, shrink, 0)
+            search = _Search(
+                search.solution + stride * shrink * state.directions,
+                residual,
+                residual + turn * search.direction,
+                size,
+                search.active & (size > self.error**2 * first),
+                search.steps + 1,
+            )
+            directions = ratio * shrink * residual + turn * shrink**2 * state.directions
+            return _Shifted(search, directions, (stride, turn), (ratio * shrink, ratio))
+
+        directions, ones = vectors + 0 * extra, jnp.ones_like(first + extra)
+        search = _Search(0 * directions, vectors, vectors, first, first > 0, jnp.int32(0))
+        start = _Shifted(search, directions, (jnp.ones_like(first), 0 * first), (ones, ones))
+        return lax.while_loop(lambda state: _running(state.search), step, start).search.solution
+
+
+def iterative_factor(
+    design: Design, weight: Array, rows: CentredRows | None, alpha: Array
+) -> IterativeFactor:
+    # 1.4e-5 in float32 and 1e-11 in float64: as far as the iteration's own rounding allows.
+    error = jnp.asarray(epsilon(alpha.dtype) ** 0.7, alpha.dtype)
+    return IterativeFactor(design, weight, rows, alpha, error)

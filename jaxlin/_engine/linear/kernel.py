@@ -1,0 +1,84 @@
+"""A wide design as its centred, weighted rows, whose Gram matrix is the kernel."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._arrays.matrix import Matrix, combine_rows, times_rows
+from jaxlin._arrays.precision import along, epsilon, inner, matmul
+from jaxlin._arrays.sharded import entries, is_split
+from jaxlin._arrays.sparse import is_matrix_free
+from jaxlin._core.design import Design
+from jaxlin._engine.linear.factor import Gram
+
+
+def is_wide(X: Matrix) -> bool:
+    """Whether to work on the rows' side. For sharded rows, only products can."""
+    return X.shape[1] >= X.shape[0] and (is_matrix_free(X) or not is_split(X))
+
+
+class Kernel(NamedTuple):
+    """What all weightings of the same rows share."""
+
+    rows: Array
+    """`X - shift`, with zeros for the rows that have no weight."""
+    products: Array
+
+
+def make_kernel(design: Design, weight: Array) -> Kernel:
+    rows = jnp.where(weight[:, None] > 0, entries(design.X) - design.shift[None], 0)
+    return Kernel(rows, inner(rows, rows))
+
+
+class CentredRows(NamedTuple):
+    """`Z = √weight · (X - mean)`, applied to vectors. Without a bias the mean is 0."""
+
+    design: Design
+    kernel: Kernel | None
+    """Absent for data too large to factorise."""
+    root: Array
+    offset: Array
+    """The mean, less the design's shift."""
+    constant: Array
+    """The unit vector along `√weight`, which centring makes null; zeros without a bias."""
+
+    @property
+    def _rows(self) -> Matrix:
+        return self.design.X if self.kernel is None else self.kernel.rows
+
+    def centre(self, vectors: Array) -> Array:
+        return vectors - inner(vectors, self.constant)[..., None] * along(self.constant, vectors)
+
+    def scores(self, w: Array) -> Array:
+        """`w @ Z.T`."""
+        scores, root = times_rows(w, self._rows), along(self.root, w)
+        return self.centre(jnp.where(root > 0, root * scores, 0))
+
+    def combine(self, coefficients: Array) -> Array:
+        """`coefficients @ Z`."""
+        return combine_rows(along(self.root, coefficients) * self.centre(coefficients), self._rows)
+
+    def gram(self) -> Gram:
+        """`Z Zᵀ`, with a typical eigenvalue in place of the zero that centring causes."""
+        assert self.kernel is not None
+        products, root, unit = self.kernel.products, self.root, self.constant
+        raw, pull = jnp.diagonal(products) * root**2, root * times_rows(root * unit, products)
+        level = inner(pull, unit)
+        typical = jnp.maximum(raw.sum() - level, 0) / jnp.sum(root > 0)
+        filler = unit * jnp.sqrt(jnp.where(typical > 0, typical, 1))
+        half = unit * (level + inner(filler, filler)) / 2 - pull
+        matrix = products * jnp.outer(root, root) + (jnp.outer(unit, half) + jnp.outer(half, unit))
+
+        def through(transform: Array) -> Array:
+            rows, extra = self.combine(transform), matmul(transform, filler)
+            return inner(rows, rows) + jnp.outer(extra, extra)
+
+        lost = epsilon(raw.dtype) * jnp.maximum(-2 * unit * half, 0)
+        return Gram(matrix, through, jnp.ones_like(lost), epsilon(raw.dtype) * lost, lost)
+
+
+def centred_rows(design: Design, weight: Array, kernel: Kernel | None) -> CentredRows:
+    share = weight / weight.sum() * design.intercept
+    offset = design.combine(share) if kernel is None else combine_rows(share, kernel.rows)
+    return CentredRows(design, kernel, jnp.sqrt(weight), offset[: design.features], jnp.sqrt(share))

@@ -1,0 +1,64 @@
+"""The linear systems behind ridge fits and all derivatives, solved for many alphas at once.
+
+With rows `Z = [X - shift, 1]`, weights `S` and `theta = (w; b)`, there are two:
+
+    normal:   (Zᵀ S Z + alpha · penalised) theta = g
+    saddle:   penalised · theta - Zᵀ beta = g,    Z theta + alpha S⁻¹ beta = h
+
+The saddle form suits wide data, and holds at `alpha = 0`, where the rows become constraints.
+Arrays are `(K, T, ·)`: K alphas and T right-hand sides.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._arrays.precision import along, divide, inner
+from jaxlin._core.design import Design
+from jaxlin._engine.linear.factor import Factor
+from jaxlin._engine.linear.iterative import IterativeFactor
+from jaxlin._engine.linear.kernel import CentredRows
+
+AnyFactor = Factor | IterativeFactor
+
+
+def solve_normal(design: Design, factor: AnyFactor, alpha: Array, g: Array) -> Array:
+    """The normal system. Its null space counts only where `alpha` is positive."""
+    null = factor.null_part(g)
+    outside = factor.solve(alpha, g - along(design.penalised, null) * null)
+    return outside + divide(1, alpha)[:, None, None] * null
+
+
+class Saddle(NamedTuple):
+    theta: Array
+    beta: Array
+
+
+def solve_wide_saddle(
+    design: Design, rows: CentredRows, factor: AnyFactor, alpha: Array, g: Array, h: Array
+) -> Saddle:
+    """The saddle system, through the kernel `Z Zᵀ`."""
+    total, root = jnp.sum(rows.root**2), rows.root[None, None]
+    pull = design.bias(g)[..., None]
+    free = g[..., : design.features] - pull * rows.offset[None, None]
+    wanted = rows.centre(root * h - rows.scores(free))
+    null = factor.null_part(wanted)
+    scaled = rows.centre(factor.solve(alpha, wanted - null))
+    w = free + rows.combine(scaled)
+    bias = (inner(h, rows.root**2) + alpha[:, None] * pull[..., 0]) / total - inner(w, rows.offset)
+    # Rows that repeat one another but disagree have duals that cancel in `w`.
+    scaled += divide(1, alpha)[:, None, None] * null
+    return Saddle(design.extend(w, bias), root * (scaled - pull * root / total))
+
+
+def solve_tall_constraints(
+    design: Design, weight: Array, factor: Factor, g: Array, h: Array
+) -> Saddle:
+    """The saddle system at `alpha = 0`. Rows that repeat share their dual by weight."""
+    zero = jnp.zeros(1, g.dtype)
+    theta = factor.solve(zero, design.combine(along(weight, h) * h)) + factor.null_part(g)
+    unmet = factor.solve(zero, along(design.penalised, g) * theta - g)
+    return Saddle(
+        theta, jnp.where(along(weight, h) > 0, along(weight, h) * design.scores(unmet), 0)
+    )

@@ -1,0 +1,98 @@
+"""One lane of an optax run, with any optimizer, on all rows or on minibatches."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from jaxlin._arrays.rows import select_lanes
+
+# A run that ends this many times above its best objective and its start has diverged.
+BLOW_UP = 10.0
+
+Objective = Callable[[Any, Array | None], Array]
+"""From parameters and the rows of a minibatch, or None for all rows, to a scalar."""
+
+
+class Run(NamedTuple):
+    params: Any
+    """The best seen; with minibatches, whose objectives are estimates, the last or the first."""
+    objective: Array
+    history: Array
+    steps: Array
+    diverged: Array
+
+
+class _Loop(NamedTuple):
+    params: Any
+    state: optax.OptState
+    best: Any
+    least: Array
+    history: Array
+    steps: Array
+
+
+def advance(
+    objective: Callable[[Any], Array],
+    optimizer: optax.GradientTransformation,
+    params: Any,
+    state: optax.OptState,
+) -> tuple[Any, optax.OptState, Array]:
+    """One step. Returns the new parameters and state, and the objective before it."""
+    value, grad = jax.value_and_grad(objective)(params)
+    updates, new_state = optax.with_extra_args_support(optimizer).update(
+        grad, state, params, value=value, grad=grad, value_fn=objective
+    )
+    # A line search's state can start in one float type and go on in another.
+    state = jax.tree.map(lambda new, old: jnp.asarray(new, jnp.result_type(old)), new_state, state)
+    return optax.apply_updates(params, updates), state, value
+
+
+def run(
+    objective: Objective,
+    params: Any,
+    optimizer: optax.GradientTransformation,
+    steps: int,
+    *,
+    rows: int,
+    batch_size: int | None,
+    key: Array | None,
+    good_enough: Array | float = -jnp.inf,
+) -> Run:
+    """Take `steps` steps, or stop once a full-batch objective is `good_enough`."""
+    start = objective(params, None)
+
+    def step(loop: _Loop) -> _Loop:
+        batch = None
+        if key is not None and batch_size is not None:
+            batch = jax.random.randint(jax.random.fold_in(key, loop.steps), (batch_size,), 0, rows)
+
+        params, state, value = advance(
+            lambda params: objective(params, batch), optimizer, loop.params, loop.state
+        )
+        better = (value < loop.least) & (batch is None)
+        return _Loop(
+            params,
+            state,
+            select_lanes(better, loop.params, loop.best),
+            jnp.where(better, value, loop.least),
+            loop.history.at[loop.steps].set(value),
+            loop.steps + 1,
+        )
+
+    history = jnp.zeros(steps + 1, start.dtype)
+    last = lax.while_loop(
+        lambda loop: (loop.steps < steps) & (loop.least > good_enough),
+        step,
+        _Loop(params, optimizer.init(params), params, start, history, jnp.int32(0)),
+    )
+    end = objective(last.params, None)
+    # Entry t becomes the objective after step t, and the last one fills the steps not taken.
+    history = jnp.where(jnp.arange(steps + 1) < last.steps, last.history, end)[1:]
+    diverged = ~(end - start <= BLOW_UP * abs(last.least))
+    better = end < last.least
+    least = jnp.where(better, end, last.least)
+    return Run(select_lanes(better, last.params, last.best), least, history, last.steps, diverged)

@@ -1,0 +1,142 @@
+"""A small, wide SVM by guessing its support vectors: the primal-dual active set method.
+
+A projected gradient step on the dual says which duals lie at a bound, and one n×n Cholesky
+factorisation puts the other rows on the margin (Hintermüller, Ito and Kunisch, 2002).
+A few steps usually reach the exact optimum, and none of them reads `X`, so thousands of tasks
+batch well. Nothing guarantees it: the caller hands an unproved lane to the Newton solver.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._arrays import lapack
+from jaxlin._arrays.device import lanes_at_once
+from jaxlin._arrays.matrix import combine_rows, times_rows
+from jaxlin._arrays.precision import divide, epsilon, inner
+from jaxlin._arrays.rows import in_any_lane, map_groups
+from jaxlin._core.design import describe
+from jaxlin._core.result import Fit
+from jaxlin._engine.linear.kernel import make_kernel
+from jaxlin._engine.svm import lagrangian
+from jaxlin._engine.svm.certificate import certify
+from jaxlin._engine.svm.dual import Box, make_box
+from jaxlin._engine.svm.lagrangian import Problem
+from jaxlin._engine.svm.lanes import LANE_MATRICES, Goal, Options, Task, prepare, report
+
+# Guesses that have not settled by now are going round in a cycle.
+STEP_LIMIT = 25
+# A projected step that moves no dual by more than this many roundings is no step.
+STILL = 16.0
+# The kernel's rounding may shift `w` by this times the root of a rounding: 1e-4 in float32.
+DRIFT = 0.3
+
+
+class _Dual(NamedTuple):
+    kernel: Array
+    """With the softness on its diagonal."""
+    y: Array
+    box: Box
+
+    def residual(self, beta: Array) -> Array:
+        return self.y - jnp.sum(self.kernel * beta[None], axis=1)
+
+    def project(self, beta: Array, guess: Array) -> tuple[Array, Array]:
+        """A gradient step before its clip, and the bias that makes the clipped duals balance."""
+        rate = 1 / jnp.diagonal(self.kernel)
+        moved = beta + rate * self.residual(beta)
+        bias = self.box.balance(moved, rate, guess)
+        return moved - rate * bias, bias
+
+    def factorise(self, free: Array) -> Array:
+        identity = jnp.eye(len(free), dtype=self.kernel.dtype)
+        return lapack.cholesky(jnp.where(free[:, None] & free[None], self.kernel, identity))
+
+    def solve(
+        self, lower: Array, free: Array, scores: Array, total: Array | float
+    ) -> tuple[Array, Array]:
+        """The duals of the `free` rows that sum to `total`, and a bias, that give `scores`."""
+        sides = jnp.where(free[:, None], jnp.stack([scores, jnp.ones_like(scores)], axis=1), 0)
+        beta, by_bias = lapack.solve_cholesky(lower, sides).T
+        bias = divide(beta.sum() - total, by_bias.sum()) * self.box.intercept
+        return beta - bias * by_bias, bias
+
+
+class _Guess(NamedTuple):
+    beta: Array
+    trial: Array
+    bias: Array
+    side: Array
+    """-1 at the lower bound, 1 at the upper, and 0 between them."""
+    lower: Array
+    steps: Array
+    settled: Array
+
+
+def _iterate(dual: _Dual, wanted: Array, limit: Array) -> _Guess:
+    box = dual.box
+
+    def side_of(trial: Array) -> Array:
+        return jnp.where((trial <= box.low) | (box.low == box.high), -1, trial >= box.high)
+
+    def step(old: _Guess) -> _Guess:
+        # A dual that jumps from one bound to the other is what starts a cycle.
+        side = side_of(old.trial)
+        side = jnp.where(old.settled, old.side, jnp.where(side * old.side < 0, 0, side))
+        free = side == 0
+        held = jnp.where(free, 0, jnp.where(side < 0, box.low, box.high))
+        lower = dual.factorise(free)
+        beta, bias = dual.solve(lower, free, dual.residual(held), -held.sum())
+        beta += held
+        trial, bias = dual.project(beta, bias)
+        move = abs(box.clip(trial) - beta).max()
+        still = ~(move > STILL * epsilon(beta.dtype) * abs(beta).max())
+        settled = old.settled | still | (side_of(trial) == side).all()
+        return _Guess(beta, trial, bias, side, lower, old.steps + ~old.settled, settled)
+
+    zero = jnp.zeros_like(dual.y)
+    trial, bias = dual.project(zero, zero[0])
+    first = _Guess(zero, trial, bias, zero.astype(int), 0 * dual.kernel, jnp.int32(0), ~wanted)
+    return lax.while_loop(
+        lambda guess: in_any_lane(~guess.settled & (guess.steps < limit)), step, first
+    )
+
+
+def solve(options: Options, task: Task, C: Array, goal: Goal) -> tuple[Fit, Array]:
+    """The fit, and which of its lanes need no other solver."""
+    (intercept, squared), y, eps = options, task.y, epsilon(task.y.dtype)
+    setup = prepare(task, C, intercept=intercept)
+    design, live = describe(task.X, setup.weight, intercept=intercept), setup.weight > 0
+    kernel = make_kernel(design, setup.weight)
+    # Any column may be as long as the longest row, for all that the certificate knows.
+    squares = jnp.diagonal(kernel.products)
+    design = replace(design, variance=jnp.full_like(design.shift, squares.max()))
+    typical = squares.sum() / live.sum()
+    # Balanced duals do not feel this constant, which fills in the direction that centring removed.
+    filled = kernel.products + typical / live.sum() * intercept
+
+    def solve_lane(lane: tuple[Array, Array]) -> tuple[Array, ...]:
+        cost, wanted = lane
+        costs, problem = cost * setup.weight, Problem(design, y, setup.weight, cost, squared)
+        box = make_box(y, costs, intercept=intercept, squared=squared)
+        dual = _Dual(filled + jnp.diag(jnp.where(live, box.softness, typical)), y, box)
+        guess = _iterate(dual, wanted, jnp.minimum(goal.max_steps, STEP_LIMIT))
+        beta = box.clip(guess.beta)
+        w = combine_rows(beta, kernel.rows)
+        theta = design.extend(w, guess.bias)
+        shortfall = jnp.where(live, 1 - y * (times_rows(w, kernel.rows) + guess.bias), -1)
+        off = y * shortfall - box.softness * beta
+        drift = inner(off, dual.solve(guess.lower, guess.side == 0, off, 0.0)[0])
+        steady = drift + eps**2 * len(y) / typical <= DRIFT**2 * eps * inner(w, w)
+        theta, share = lagrangian.polish(problem, theta, shortfall, divide(y * beta, costs))
+        return theta, costs * share, guess.steps, guess.settled & steady
+
+    together = lanes_at_once(len(C), LANE_MATRICES * filled.size * y.itemsize)
+    theta, alpha, steps, steady = map_groups(solve_lane, (setup.costs, setup.open), together)
+    model = design.to_model(theta)
+    proof = certify(design, y, setup.weight, setup.costs, model, alpha, squared, kernel)
+    gap = jnp.where(steady, proof.gap, 1)
+    fit = report(setup, C, model, alpha, proof.objective, gap, steps, goal.tol, exhausted=~steady)
+    return fit, ~setup.open | steady & fit.converged

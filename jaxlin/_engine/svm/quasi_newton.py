@@ -1,0 +1,161 @@
+"""optax's L-BFGS on the SVM's augmented Lagrangian, in whitened coordinates.
+
+This is the default way to train, and the exact solver for data too large to factorise. A step
+costs two products with `X`, which all lanes share under `vmap`, and no lane holds a matrix of its
+own. The smooth problems' duals give a gap as it goes, so each lane knows when to stop.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from jaxlin._arrays.precision import inner
+from jaxlin._arrays.rows import in_any_lane
+from jaxlin._engine.linear.whitening import Whitening
+from jaxlin._engine.svm import lagrangian
+from jaxlin._engine.svm.lagrangian import Iterate, Problem
+from jaxlin._engine.svm.lanes import Goal
+
+# A smooth problem counts as solved once a step gains this share of what new multipliers would...
+SETTLED = 0.1
+# ...and L-BFGS has had this many steps to learn its curvature.
+LEAST_STEPS = 3
+# The stiffness grows after a smooth problem that took fewer steps than this, and shrinks after one
+# that took more, within these factors.
+EASY = 15.0
+GROWTH = 3.0
+SHRINK = 0.5
+# Stiffer problems take a first-order method more steps than the multipliers save.
+MAX_STIFFNESS = 1e4
+# The rows may use this share of the tolerance, and the whole estimated gap the second.
+ROW_SHARE = 0.5
+GAP_SHARE = 0.8
+# Steps that L-BFGS remembers. Unwhitened vectors are long, so each costs as much as a product.
+MEMORY = 10
+SHORT_MEMORY = 2
+# The shortfalls' drift over many steps, in roundings, that the final scaling allows for.
+DOUBT = 4.0
+
+
+class Point(NamedTuple):
+    """Where a lane starts or ends."""
+
+    theta: Array
+    share: Array
+    stiffness: Array
+
+
+def cold(problem: Problem, theta: Array) -> Point:
+    return Point(theta, jnp.zeros_like(problem.y), lagrangian.first_stiffness(problem))
+
+
+class Trained(NamedTuple):
+    end: Point
+    steps: Array
+    history: Array
+
+
+class _Loop(NamedTuple):
+    point: Iterate
+    coordinates: Array
+    share: Array
+    """The dual shares that `dual_sum` stands for."""
+    dual_sum: Array
+    memory: optax.ScaleByLBFGSState
+    progress: lagrangian.Progress
+    age: Array
+    """Steps on the current smooth problem."""
+    steps: Array
+    deadline: Array
+    """When a lane that has met `tol` gives up on `accuracy`."""
+    done: Array
+    history: Array
+    best: Array
+    least: Array
+
+
+def train(
+    problem: Problem, whitening: Whitening, start: Point, goal: Goal, wanted: Array
+) -> Trained:
+    """Run one lane from `start`, or take no step unless `wanted`."""
+    design, tol = problem.design, goal.tol
+    lbfgs = optax.scale_by_lbfgs(SHORT_MEMORY if whitening.basis is None else MEMORY)
+
+    def step(loop: _Loop) -> _Loop:
+        point, progress = loop.point, loop.progress
+        share = problem.clip(point.trial)
+        # Each smooth problem sums its duals afresh, so the early, large ones leave no rounding.
+        kept = loop.age > 0
+        change = (share - kept * loop.share) * problem.weight * problem.y
+        dual_sum = kept * loop.dual_sum + design.combine(change)
+        slope = lagrangian.gradient(problem, point.theta, dual_sum)
+        gap = (
+            progress.mismatch + lagrangian.stationarity(problem, point.theta, slope)
+        ) / progress.objective
+        target = goal.target(problem.squared_norm(point.theta), progress.objective)
+        met = (gap <= GAP_SHARE * tol) & (loop.age > 0)
+        done = loop.done | met & ((gap <= GAP_SHARE * target) | (loop.steps >= loop.deadline))
+
+        white = whitening.slope(slope)
+        # New multipliers change the gradient without a step, which is no news about curvature.
+        last = jnp.where(loop.age == 0, loop.coordinates, loop.memory.params)
+        uphill, memory = lbfgs.update(white, loop.memory._replace(params=last), loop.coordinates)
+        move = jnp.where(done, 0, -jnp.where(inner(uphill, white) > 0, uphill, white))
+        direction = whitening.step(move)
+        point, length = lagrangian.descend(problem, point, slope, direction)
+        progress = lagrangian.measure(problem, point, target)
+
+        gain = -length * inner(slope, direction)
+        advance = (gain <= SETTLED * progress.pending) & (loop.age >= LEAST_STEPS) & ~done
+        advance &= progress.mismatch > ROW_SHARE * target * progress.objective
+        growth = jnp.minimum(
+            jnp.clip(EASY / loop.age, SHRINK, GROWTH), MAX_STIFFNESS / point.stiffness
+        ).astype(tol.dtype)
+        better = progress.objective < loop.least
+        return _Loop(
+            lagrangian.update_multipliers(problem, point, advance, growth),
+            loop.coordinates + length * move,
+            share,
+            dual_sum,
+            memory,
+            progress,
+            jnp.where(advance, 0, loop.age + 1),
+            loop.steps + ~done,
+            jnp.where(met, jnp.minimum(loop.deadline, 4 * loop.steps + 50), loop.deadline),
+            done,
+            jnp.where(
+                jnp.arange(len(loop.history)) >= loop.steps, progress.objective, loop.history
+            ),
+            jnp.where(better, point.theta, loop.best),
+            jnp.where(better, progress.objective, loop.least),
+        )
+
+    zero, none, origin = jnp.int32(0), jnp.zeros_like(problem.y), jnp.zeros_like(whitening.scale)
+    infinity, theta = jnp.full_like(tol, jnp.inf), start.theta
+    first = _Loop(
+        lagrangian.restart(
+            problem, theta, 1 - problem.margins(theta), start.share, start.stiffness
+        ),
+        origin,
+        none,
+        0 * theta,
+        lbfgs.init(origin),
+        lagrangian.Progress(infinity, infinity, infinity),
+        zero,
+        zero,
+        jnp.int32(goal.max_steps),
+        ~wanted,
+        # JAX 0.10's `lax.map` cannot batch an empty array.
+        jnp.zeros(max(goal.history, 1), theta.dtype),
+        theta,
+        infinity,
+    )
+    # A finished lane stands still. One test for all lanes spares `vmap` a copy of every state.
+    last = lax.while_loop(
+        lambda loop: in_any_lane(~loop.done & (loop.steps < goal.max_steps)), step, first
+    )
+    theta = jnp.where(last.done, last.point.theta, last.best)
+    theta, share = lagrangian.polish(problem, theta, 1 - problem.margins(theta), last.share, DOUBT)
+    return Trained(Point(theta, share, last.point.stiffness), last.steps, last.history)

@@ -1,0 +1,96 @@
+"""A given model on given data, with every array lined up by lane and the rows last."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._arrays import checks
+from jaxlin._arrays.checks import Values
+from jaxlin._arrays.matrix import Matrix, as_matrix, combine_rows, require_dense, times_rows
+from jaxlin._arrays.precision import along, matmul
+from jaxlin._arrays.sharded import entries
+from jaxlin._core.data import Data, by_target, check_data, check_strength, in_range
+from jaxlin._core.model import Linear
+
+
+def check_model(model: Any) -> Linear:
+    if not isinstance(model, Linear):
+        raise TypeError(f"model is a {type(model).__name__}; pass a Linear, such as `fit.model`.")
+    model = model.checked()
+    checks.require_finite("model.w", model.w, model.w.dtype, None)
+    checks.require_finite("model.b", model.b, model.b.dtype, None)
+    return model
+
+
+def check_call(
+    model: Any, X: Any, y: Any, sample_weight: Any, strength: Any, *, labels: bool
+) -> tuple[Linear, Data, Values]:
+    """Check the arguments of an objective: the SVM's with `labels`, else ridge's."""
+    name = "C" if labels else "alpha"
+    model, X = check_model(model), as_matrix(X)
+    data = check_data(X, y, sample_weight, labels=labels, dtype=model.common_type(X))
+    strength = check_strength(name, strength, data.X.dtype, zero_allowed=not labels)
+    targets, lanes = data.y.shape[1:], model.lanes
+    wanted = strength.shape + targets
+    if lanes != targets and lanes[max(len(lanes) - len(wanted), 0) :] != wanted:
+        raise ValueError(
+            f"model has lanes {lanes}, y has shape {data.y.shape} and {name} has shape "
+            f"{strength.shape}; the model's last lane axes must be {wanted}."
+        )
+    return model, data, strength
+
+
+class Evaluation(NamedTuple):
+    model: Linear
+    X: Matrix
+    y: Array
+    weight: Array
+    strength: Array
+    poison: Array
+    """By lane, 1, or NaN where a traced input is bad."""
+
+    @property
+    def scores(self) -> Array:
+        return times_rows(self.model.w, self.X, differentiable=True) + self.model.b[..., None]
+
+    @property
+    def squared_norm(self) -> Array:
+        return jnp.sum(self.model.w**2, axis=-1)
+
+    def gradient(self, by_score: Array, penalty: Array | float) -> Linear:
+        """From the derivative by each score, and the factor of `w` that the penalty adds."""
+        w = (
+            combine_rows(by_score, self.X, differentiable=True)
+            + jnp.expand_dims(penalty * self.poison, -1) * self.model.w
+        )
+        return Linear(w, by_score.sum(axis=-1) * self.poison)
+
+    def hessian(self, by_score: Array | None, penalty: Array | float) -> Array:
+        """From the second derivative by each score. Lanes that share it share one product."""
+        require_dense(self.X, "The Hessian", "Use `jax.jvp` of the gradient for its products.")
+        rows = jnp.pad(entries(self.X), ((0, 0), (0, 1)), constant_values=1)
+        identity = jnp.diag(jnp.ones(rows.shape[1], rows.dtype).at[-1].set(0))
+        scale = (penalty * self.poison)[..., None, None]
+        result = scale * along(identity, scale)
+        if by_score is None:
+            return result
+        grams = lax.map(
+            lambda part: matmul(rows.T * part[None], rows), by_score.reshape(-1, len(rows))
+        )
+        return result + grams.reshape(by_score.shape[:-1] + identity.shape)
+
+
+def line_up(model: Linear, data: Data, strength: Array, *, labels: bool) -> Evaluation:
+    targets, dtype = data.y.shape[1:], data.X.dtype
+    lanes = strength.shape + targets if model.lanes == targets else model.lanes
+    w = jnp.broadcast_to(model.w.astype(dtype), lanes + model.w.shape[-1:])
+    model = Linear(w, jnp.broadcast_to(model.b.astype(dtype), lanes))
+    clean = by_target(data, labels=labels)
+    strength = along(strength.reshape(strength.shape + (1,) * len(targets)), model.b)
+    valid = along(clean.valid.reshape(targets), model.b) & in_range(
+        strength, zero_allowed=not labels
+    )
+    poison = jnp.broadcast_to(jnp.where(valid, 1, jnp.nan).astype(dtype), lanes)
+    y, weight = along(clean.y.reshape(*targets, -1), w), along(clean.weight, w)
+    return Evaluation(model, clean.X, y, weight, strength, poison)
