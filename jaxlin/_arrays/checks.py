@@ -17,8 +17,6 @@ Values = Array | np.ndarray
 CAST_TOLERANCE = 1e-3
 # Columns that vary enough in this many rows need no scan of the rest.
 CAST_SAMPLE = 64
-LARGE_BYTES = 2**20
-ALIGNMENT = 64
 
 
 def is_traced(value: Any) -> bool:
@@ -30,6 +28,13 @@ def is_hidden(value: Any) -> bool:
     if is_traced(value) or not isinstance(value, Array):
         return is_traced(value)
     return not (value.is_fully_addressable or value.is_fully_replicated)
+
+
+def is_in_host_memory(value: Any) -> bool:
+    """Whether NumPy can view the entries, which unlike JAX compiles nothing for a new shape."""
+    if not isinstance(value, Array):
+        return True
+    return not is_traced(value) and [device.platform for device in value.devices()] == ["cpu"]
 
 
 def numeric(name: str, value: Any) -> Values:
@@ -55,23 +60,11 @@ def float_type(values: Values) -> np.dtype:
 
 
 def cast(values: Values, dtype: DTypeLike) -> Values:
-    """`values` in `dtype`. Host arrays stay there, for `jit` to move."""
+    """`values` in `dtype`, with no copy if they are in it already."""
+    if values.dtype == dtype and not getattr(values, "weak_type", False):
+        return values
     with np.errstate(over="ignore"):
-        if isinstance(values, np.ndarray) and values.nbytes >= LARGE_BYTES:
-            return _aligned(values, np.dtype(dtype))
-        if values.dtype == dtype and not getattr(values, "weak_type", False):
-            return values
-        return values.astype(dtype)
-
-
-def _aligned(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """An aligned copy, which JAX's CPU backend adopts. Its own copy takes several times longer."""
-    size = values.size * dtype.itemsize
-    buffer = np.empty(size + ALIGNMENT, np.uint8)
-    start = -buffer.ctypes.data % ALIGNMENT
-    copy = buffer[start : start + size].view(dtype).reshape(values.shape)
-    copy[...] = values
-    return copy
+        return (np.asarray(values) if is_in_host_memory(values) else values).astype(dtype)
 
 
 def require(name: str, values: Values, holds: np.ndarray, remedy: str) -> None:
@@ -88,6 +81,16 @@ def _magnitude(values: Array, live: Array | None) -> Array:
     return (sizes if live is None else jnp.where(along(live.T, sizes.T), sizes.T, 0)).max()
 
 
+def _is_within(values: np.ndarray, limit: np.float64) -> bool:
+    with np.errstate(all="ignore"):
+        # One BLAS pass settles the usual case, as NaN and infinity reach their row's sum.
+        if values.ndim == 2 and values.dtype.char in "fd" and np.finfo(values.dtype).max <= limit:
+            sums = values @ np.ones(values.shape[1], values.dtype)
+            if np.isfinite(sums).all():
+                return True
+        return bool(-limit <= values.min() and values.max() <= limit)
+
+
 def require_finite(name: str, values: Values, dtype: DTypeLike, live: np.ndarray | None) -> bool:
     """Refuse NaN and infinity in the rows that are `live`, or in any row for None.
 
@@ -98,8 +101,8 @@ def require_finite(name: str, values: Values, dtype: DTypeLike, live: np.ndarray
     if is_traced(values):
         return False
     limit = np.float64(jnp.finfo(dtype).max)
-    if isinstance(values, np.ndarray):
-        fits = -limit <= values.min() and values.max() <= limit
+    if is_in_host_memory(values):
+        fits = _is_within(np.asarray(values), limit)
     else:
         with jax.ensure_compile_time_eval():
             fits = float(_magnitude(values, None)) <= limit

@@ -1,6 +1,10 @@
 """What kind of device the solvers are being traced for, and how much it holds."""
 
+from typing import Any
+
 import jax
+
+from jaxlin._arrays.namespace import on_host
 
 # Work on many lanes may take this share of an accelerator's memory.
 MEMORY_SHARE = 0.25
@@ -11,8 +15,18 @@ ACCELERATOR_BYTES = 2**31
 BLOCK_GROWTH = 128
 
 
+def platform() -> str:
+    chosen = jax.config.jax_default_device
+    return jax.default_backend() if chosen is None else getattr(chosen, "platform", chosen)
+
+
 def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    return on_host() or platform() == "cpu"
+
+
+def is_cpu(device: Any) -> bool:
+    """None stands for JAX's default device."""
+    return on_cpu() if device is None else device.platform == "cpu"
 
 
 def block_size(cpu_size: int) -> int:

@@ -1,11 +1,10 @@
 """A dense or sparse `X`: its checks, and its two products with lanes of vectors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.custom_batching import custom_vmap
@@ -13,9 +12,16 @@ from jax.custom_derivatives import SymbolicZero
 from jax.typing import DTypeLike
 
 from jaxlin._arrays import checks, sparse
+from jaxlin._arrays.control import (
+    stop_gradient,
+)
+from jaxlin._arrays.namespace import on_host, working_type, xp
 from jaxlin._arrays.precision import inner, matmul
 from jaxlin._arrays.sharded import ShardedMatrix, entries
-from jaxlin._arrays.sparse import SparseMatrix
+from jaxlin._arrays.sparse import Compressed, SparseMatrix
+
+# Entries in a block of consecutive rows: 1 MB in float32, which a core's cache holds.
+BLOCK_ENTRIES = 2**18
 
 Matrix = Any
 """An array, a `SparseMatrix` or a `ShardedMatrix`."""
@@ -29,7 +35,8 @@ def prepare(X: Any) -> Array | SparseMatrix:
     matrix = as_matrix(X)
     dtype = checks.float_type(matrix)
     check_values(matrix, dtype, None)
-    return jax.device_put(checks.cast(matrix, dtype))
+    matrix = checks.cast(matrix, dtype)
+    return matrix.in_chunks() if isinstance(matrix, SparseMatrix) else jax.device_put(matrix)
 
 
 def as_matrix(X: Any) -> Matrix:
@@ -50,7 +57,7 @@ def as_matrix(X: Any) -> Matrix:
     for column in np.flatnonzero(np.bincount(matrix.indices) == matrix.shape[0]):
         checks.require_faithful_cast(f"Column {column} of X", matrix[:, [column]].data, dtype)
     with np.errstate(over="ignore"):
-        return SparseMatrix.from_csr(matrix, dtype)
+        return SparseMatrix.from_csr(matrix).astype(dtype)
 
 
 def check_values(X: Matrix, dtype: DTypeLike, live: np.ndarray | None) -> bool:
@@ -65,12 +72,14 @@ def check_values(X: Matrix, dtype: DTypeLike, live: np.ndarray | None) -> bool:
         return finite
     if checks.is_traced(X.by_row.values):
         return False
-    values, index, owner = map(np.asarray, X.by_row)
-    bad = ~np.isfinite(values)
-    for slot, chunk in np.argwhere(bad if live is None else bad & live[owner])[:1]:
-        cell = f"X[{owner[chunk]}, {index[slot, chunk]}]"
-        checks.require_finite(cell, np.asarray(values[slot, chunk]), dtype, None)
-    return not bad.any()
+    if np.isfinite(np.asarray(X.by_row.values)).all():
+        return True
+    cells = cast(Compressed, X.compressed().by_row).matrix.tocoo()
+    bad = ~np.isfinite(cells.data)
+    for at in np.flatnonzero(bad if live is None else bad & live[cells.row])[:1]:
+        cell = f"X[{cells.row[at]}, {cells.col[at]}]"
+        checks.require_finite(cell, np.asarray(cells.data[at]), dtype, None)
+    return False
 
 
 def require_dense(X: Matrix, feature: str, remedy: str = "") -> None:
@@ -84,10 +93,10 @@ def map_values(function: Callable[[Array], Array], X: Matrix) -> Matrix:
 
 
 def finite_rows(X: Matrix) -> Array:
-    X = jax.lax.stop_gradient(X)
+    X = stop_gradient(X)
     if not isinstance(X, SparseMatrix):
-        return jnp.isfinite(jnp.sum(entries(X) - entries(X), axis=1))
-    return jnp.isfinite(times_rows(jnp.zeros(X.shape[1], X.dtype), X))
+        return xp.isfinite(xp.sum(entries(X) - entries(X), axis=1))
+    return xp.isfinite(times_rows(xp.zeros(X.shape[1], working_type(X)), X))
 
 
 def times_rows(w: Array, X: Matrix, *, differentiable: bool = False) -> Array:
@@ -95,6 +104,9 @@ def times_rows(w: Array, X: Matrix, *, differentiable: bool = False) -> Array:
     if isinstance(X, SparseMatrix):
         return (X.by_row.times if differentiable else X.by_row.times_by_lane)(w, X.shape[0])
     X = entries(X)
+    if on_host():
+        products = [inner(w, rows) for _, rows in _wide_blocks(X)]
+        return products[0] if len(products) == 1 else xp.concatenate(products, axis=-1)
     if w.size != w.shape[-1]:
         return inner(w, X)
     return _vector_times_rows(w.reshape(-1), X).reshape(*w.shape[:-1], len(X))
@@ -106,9 +118,18 @@ def combine_rows(coefficients: Array, X: Matrix, *, differentiable: bool = False
         product = X.by_column.times if differentiable else X.by_column.times_by_lane
         return product(coefficients, X.shape[1])
     X = entries(X)
+    if on_host():
+        return xp.asarray(sum(matmul(coefficients[..., at], rows) for at, rows in _wide_blocks(X)))
     if coefficients.size != len(X):
         return matmul(coefficients, X)
     return _vector_of_rows(coefficients.reshape(-1), X).reshape(*coefficients.shape[:-1], -1)
+
+
+def _wide_blocks(X: np.ndarray) -> Iterator[tuple[slice, Any]]:
+    """Consecutive rows in float64, with no copy of the whole."""
+    size = len(X) if X.dtype == np.float64 else max(BLOCK_ENTRIES // X.shape[1], 1)
+    for start in range(0, len(X), size):
+        yield slice(start, start + size), X[start : start + size].astype(np.float64, copy=False)
 
 
 def _vector_product(
@@ -121,7 +142,7 @@ def _vector_product(
     def by_lane(lanes: int, batched: list[bool], vector: Array, X: Array) -> tuple[Array, bool]:
         if batched[1]:
             # XLA would transpose every matrix to suit a shared vector.
-            return jax.vmap(alone)(jnp.broadcast_to(vector, (lanes, vector.shape[-1])), X), True
+            return jax.vmap(alone)(xp.broadcast_to(vector, (lanes, vector.shape[-1])), X), True
         return product(vector[0], X)[None] if lanes == 1 else together(vector, X), True
 
     bilinear = jax.custom_jvp(lambda vector, X: product(vector, X))
@@ -140,7 +161,7 @@ def _product_rule(
 
 def _reduce_rows(w: Array, X: Array) -> Array:
     # JAX 0.12's matrix-vector product on CPU is five times slower than this fused reduction.
-    return inner(w, X) if jax.__version_info__ < (0, 11) else jnp.sum(X * w[None], axis=1)
+    return inner(w, X) if jax.__version_info__ < (0, 11) else xp.sum(X * w[None], axis=1)
 
 
 _vector_times_rows = _vector_product(_reduce_rows, inner)

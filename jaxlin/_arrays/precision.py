@@ -1,49 +1,67 @@
 """Full-precision products, and sums that keep the bits that rounding would drop."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from jaxlin._arrays.namespace import answer_type, on_host, xp
+
 
 def epsilon(dtype: DTypeLike) -> float:
-    return float(jnp.finfo(dtype).eps)
+    return float(np.finfo(np.dtype(dtype)).eps)
 
 
 def least_gap(dtype: DTypeLike) -> float:
     """The rounding of an objective and of its gap, which is added to every gap."""
-    return max(4 * epsilon(dtype), 1e-12)
+    return max(4 * epsilon(answer_type(dtype)), 1e-12)
 
 
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b`, which accelerators may not round to TF32 or bfloat16."""
+    if on_host():
+        return _flat_product(a, b) if b.ndim == 2 else a @ b
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 
 def inner(a: Array, b: Array) -> Array:
     """Contract the last axes: `a @ b.T`, with no transpose for XLA to materialise."""
+    if on_host():
+        return _flat_product(a, b.T) if b.ndim <= 2 else np.tensordot(a, b, (-1, -1))
     axes = ((a.ndim - 1,), (b.ndim - 1,)), ((), ())
     return lax.dot_general(a, b, axes, precision=lax.Precision.HIGHEST)
 
 
+def _flat_product(a: Any, b: Any) -> Any:
+    """One BLAS call, where NumPy would make one for each leading index."""
+    if a.ndim <= 2:
+        return a @ b
+    return (a.reshape(-1, a.shape[-1]) @ b).reshape(a.shape[:-1] + b.shape[1:])
+
+
 def along(vector: Array, like: Array) -> Array:
     """`vector` with leading axes of length 1, so that it broadcasts with `like` by rank."""
-    return jnp.expand_dims(vector, tuple(range(like.ndim - vector.ndim)))
+    return vector[(None,) * (like.ndim - vector.ndim) + (...,)]
 
 
 def divide(top: Array | float, bottom: Array, otherwise: Array | float = 0.0) -> Array:
     """`top / bottom`, or `otherwise` where `bottom` is 0, with finite derivatives there."""
     zero = bottom == 0
-    return jnp.where(zero, otherwise, top / jnp.where(zero, 1, bottom))
+    return xp.where(zero, otherwise, top / xp.where(zero, 1, bottom))
+
+
+def rsqrt(x: Array) -> Array:
+    return 1 / xp.sqrt(x)
 
 
 def power_of_two_above(x: Array) -> Array:
     """A power of two in `(x, 2x]`, and 1 for 0. Scaling by it rounds nothing."""
-    info = jnp.finfo(x.dtype)
-    bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{info.bits}"))
-    below = lax.bitcast_convert_type(bits >> info.nmant << info.nmant, x.dtype)
-    return jnp.where(below > 0, 2 * below, 1)
+    info = xp.finfo(x.dtype)
+    bits = xp.asarray(x).view(f"int{info.bits}")
+    below = (bits >> info.nmant << info.nmant).view(x.dtype)
+    return xp.where(below > 0, 2 * below, 1)
 
 
 def leading_bits(x: Array, bound: Array, bits: int) -> Array:
@@ -52,8 +70,8 @@ def leading_bits(x: Array, bound: Array, bits: int) -> Array:
     Products of such numbers, and short sums of those, are exact in floating point
     (Ozaki, Ogita, Oishi and Rump, 2012).
     """
-    unit = jnp.maximum(bound * 2.0**-bits, jnp.finfo(x.dtype).tiny)
-    return jnp.round(x * (1 / unit)) * unit
+    unit = xp.maximum(bound * 2.0**-bits, xp.finfo(x.dtype).tiny)
+    return xp.round(x * (1 / unit)) * unit
 
 
 class RunningSum(NamedTuple):
@@ -75,13 +93,13 @@ class RunningSum(NamedTuple):
 
 def accurate_dot(a: Array, b: Array) -> RunningSum:
     """The dot product over the last axis, to about one and a half times the working precision."""
-    digits = jnp.finfo(a.dtype).nmant + 1
+    digits = xp.finfo(a.dtype).nmant + 1
     a_high, b_high = (leading_bits(x, power_of_two_above(abs(x)), digits // 2) for x in (a, b))
     return accurate_sum(a_high * b_high, a_high * (b - b_high) + (a - a_high) * b)
 
 
 def accurate_sum(terms: Array, small_terms: Array) -> RunningSum:
     """The sum of both over the last axis, in which only what is small gets rounded."""
-    bound = power_of_two_above(jnp.sum(abs(terms), axis=-1, keepdims=True))
-    high = leading_bits(terms, bound, jnp.finfo(terms.dtype).nmant - 1)
+    bound = power_of_two_above(xp.sum(abs(terms), axis=-1, keepdims=True))
+    high = leading_bits(terms, bound, xp.finfo(terms.dtype).nmant - 1)
     return RunningSum(high.sum(-1), ((terms - high) + small_terms).sum(-1))

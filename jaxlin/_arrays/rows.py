@@ -3,17 +3,20 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 
+from jaxlin._arrays.control import take
 from jaxlin._arrays.device import block_size
+from jaxlin._arrays.namespace import on_host
 
 Carry = TypeVar("Carry")
 
 # Gathered rows: enough for a product to run at full rate, few enough to stay in cache.
 GATHER_BLOCK = 64
+# The host pays for each call and pads nothing, so it gathers this many times more.
+HOST_GROWTH = 16
 # Up to this many rows, masking them all is cheaper than finding and gathering some.
 SMALL = 384
 WORD_BITS = 32
@@ -21,12 +24,16 @@ GROUP_WORDS = 32
 
 
 def fold_blocks(
-    step: Callable[[Carry, Array, Array], Carry], carry: Carry, rows: int, size: int
+    step: Callable[[Carry, Any, Any], Carry], carry: Carry, rows: int, size: int
 ) -> Carry:
     """Call `step(carry, start, fresh)` on blocks of `min(size, rows)` consecutive rows.
 
-    The last block is moved back to fit, and `fresh` is false for the rows that it repeats.
+    XLA moves the last block back to fit, and `fresh` is false for the rows that it repeats.
     """
+    if on_host():
+        for start in range(0, rows, size):
+            carry = step(carry, start, np.ones(min(size, rows - start), bool))
+        return carry
     if rows <= size:
         return step(carry, jnp.zeros((), int), jnp.ones(rows, bool))
 
@@ -80,15 +87,21 @@ def _bit_numbers() -> Array:
 
 
 def fold_chosen(
-    step: Callable[[Carry, Array, Array], Carry],
+    step: Callable[[Carry, Any, Any], Carry],
     carry: Carry,
     mask: Array,
     size: int = GATHER_BLOCK,
 ) -> Carry:
     """Call `step(carry, index, real)` on blocks of the rows where `mask` is true.
 
-    Blocks are padded with other rows, for which `real` is false.
+    Under XLA blocks are padded with other rows, for which `real` is false.
     """
+    if on_host():
+        index = np.flatnonzero(mask)
+        for start in range(0, len(index), HOST_GROWTH * size):
+            part = index[start : start + HOST_GROWTH * size]
+            carry = step(carry, part, np.ones(len(part), bool))
+        return carry
     if is_small(len(mask)):
         return step(carry, jnp.arange(len(mask)), mask)
     chosen, size = Chosen.pack(mask), min(block_size(size), len(mask))
@@ -103,54 +116,3 @@ def fold_chosen(
 def gram_block(columns: int) -> int:
     """Rows to gather for a Gram matrix. Each block rewrites the result, so wide ones take more."""
     return max(GATHER_BLOCK, columns // 4 // GATHER_BLOCK * GATHER_BLOCK)
-
-
-def take(values: Array, index: Array) -> Array:
-    """`values[index]` for indices known to be in range."""
-    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def select_lanes(chosen: Array, new: Carry, old: Carry) -> Carry:
-    """`new` in the `chosen` lanes and `old` in the rest. Lanes are each leaf's leading axes."""
-
-    def select(first: Array, second: Array) -> Array:
-        return jnp.where(jnp.expand_dims(chosen, range(chosen.ndim, first.ndim)), first, second)
-
-    return jax.tree.map(select, new, old)
-
-
-def map_groups(function: Callable[[Any], Carry], lanes: Any, size: int) -> Carry:
-    """Map over the lanes, `size` at a time. Unlike `lax.map`, this compiles `function` once."""
-    count = len(jax.tree.leaves(lanes)[0])
-    if count == 1:
-        only = function(jax.tree.map(lambda leaf: leaf[0], lanes))
-        return jax.tree.map(lambda leaf: leaf[None], only)
-    if size == 1:
-        return lax.map(function, lanes)
-    if size >= count:
-        return jax.vmap(function)(lanes)
-    places = jnp.minimum(jnp.arange(-(-count // size) * size), count - 1).reshape(-1, size)
-    results = lax.map(jax.vmap(function), jax.tree.map(lambda leaf: leaf[places], lanes))
-    return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:count], results)
-
-
-def only_if(needed: Array, update: Callable[[Carry], Carry], value: Carry) -> Carry:
-    """`update(value)` if `needed`, else `value`.
-
-    Unlike a plain `lax.cond` under `vmap`, this skips the work when no lane needs it, and never
-    copies a shared matrix into every lane.
-    """
-
-    def where_needed(old: Carry) -> Carry:
-        return select_lanes(needed, update(old), old)
-
-    return lax.cond(in_any_lane(needed), where_needed, lambda old: old, value)
-
-
-@custom_vmap
-def in_any_lane(flag: Array) -> Array:
-    """`flag`; under `vmap`, whether it holds in any lane."""
-    return flag
-
-
-in_any_lane.def_vmap(lambda size, batched, flags: (in_any_lane(flags.any()), False))

@@ -16,8 +16,8 @@ from jax import Array, lax
 from jax.sharding import AbstractMesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from jaxlin._arrays.control import take
 from jaxlin._arrays.precision import RunningSum, accurate_sum
-from jaxlin._arrays.rows import take
 
 Tree = TypeVar("Tree")
 

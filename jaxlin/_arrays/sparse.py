@@ -1,8 +1,8 @@
-"""Sparse matrices, laid out so that one pass over the non-zeros serves many lanes.
+"""Sparse matrices: SciPy's on the host, and for XLA a layout whose one pass serves many lanes.
 
-Each row is cut into chunks of a few entries. A product gathers a chunk's entries from a table
-whose lanes are adjacent in memory, then adds the chunks of each row. A second copy, by columns,
-serves the transpose, so that neither product scatters.
+There each row is cut into chunks of a few entries. A product gathers a chunk's entries from a
+table whose lanes are adjacent in memory, then adds the chunks of each row. A second copy, by
+columns, serves the transpose, so that neither product scatters.
 """
 
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from jax import Array
 from jax.custom_batching import custom_vmap
 from jax.experimental.sparse import BCOO, BCSR
 
-from jaxlin._arrays.rows import map_groups, take
+from jaxlin._arrays.control import map_groups, take
 from jaxlin._arrays.sharded import is_split
 
 CHUNK = 8
@@ -40,7 +40,8 @@ class Chunks(NamedTuple):
     """The row of each chunk, in ascending order."""
 
     @classmethod
-    def cut(cls, matrix: scipy.sparse.csr_array, dtype: np.dtype) -> "Chunks":
+    def cut(cls, matrix: scipy.sparse.csr_array) -> "Chunks":
+        dtype = matrix.dtype
         lengths = np.diff(matrix.indptr)
         counts = -(-lengths // CHUNK)
         # Rounding the size up lets matrices with about as many non-zeros share a compilation.
@@ -54,6 +55,17 @@ class Chunks(NamedTuple):
         owner[: counts.sum()] = np.repeat(np.arange(len(lengths), dtype=np.int32), counts)
         with jax.ensure_compile_time_eval():
             return cls(*jax.device_put((values.T, index.T, owner)))
+
+    def with_values(self, values: Array) -> "Chunks":
+        return self._replace(values=values)
+
+    def join(self, shape: tuple[int, int]) -> scipy.sparse.csr_array:
+        """The inverse of `cut`."""
+        values, index = (np.asarray(part).T.flatten() for part in (self.values, self.columns))
+        starts = CHUNK * np.searchsorted(np.asarray(self.owner), np.arange(shape[0] + 1))
+        matrix = scipy.sparse.csr_array((values, index, starts.astype(index.dtype)), shape)
+        matrix.eliminate_zeros()
+        return matrix
 
     def times(self, vectors: Array, rows: int) -> Array:
         """`(..., columns)` to `(..., rows)`."""
@@ -99,13 +111,34 @@ class Chunks(NamedTuple):
         return product(self, vectors)
 
 
+@dataclass(frozen=True, eq=False)
+class Compressed:
+    """What `Chunks` is to XLA, on the host."""
+
+    matrix: Any
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.matrix.data
+
+    def with_values(self, values: np.ndarray) -> "Compressed":
+        old = self.matrix
+        return Compressed(type(old)((values, old.indices, old.indptr), old.shape))
+
+    def times(self, vectors: Any, rows: int) -> Any:
+        lanes = vectors.reshape(-1, vectors.shape[-1])
+        return (self.matrix @ lanes.T).T.reshape(*vectors.shape[:-1], rows)
+
+    times_by_lane = times
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class SparseMatrix:
     """A sparse `X` that can pass through `jit`. A pytree; `jaxlin.prepare` makes one."""
 
-    by_row: Chunks
-    by_column: Chunks
+    by_row: Chunks | Compressed
+    by_column: Chunks | Compressed
     shape: tuple[int, int] = field(metadata={"static": True})
 
     ndim = 2
@@ -117,19 +150,33 @@ class SparseMatrix:
     def dtype(self) -> np.dtype:
         return self.by_row.values.dtype
 
-    def map(self, function: Callable[[Array], Array]) -> "SparseMatrix":
+    def map(self, function: Callable[[Any], Any]) -> "SparseMatrix":
         """Apply to every entry a function that keeps 0."""
-        rows, columns = (
-            half._replace(values=function(half.values)) for half in (self.by_row, self.by_column)
-        )
+        rows = self.by_row.with_values(function(self.by_row.values))
+        if isinstance(rows, Compressed):
+            return self.from_csr(rows.matrix)
+        columns = self.by_column.with_values(function(self.by_column.values))
         return SparseMatrix(rows, columns, self.shape)
 
     def astype(self, dtype: Any) -> "SparseMatrix":
-        return self.map(lambda values: values.astype(dtype))
+        return self if dtype == self.dtype else self.map(lambda values: values.astype(dtype))
 
     @classmethod
-    def from_csr(cls, matrix: scipy.sparse.csr_array, dtype: np.dtype) -> "SparseMatrix":
-        return cls(Chunks.cut(matrix, dtype), Chunks.cut(matrix.T.tocsr(), dtype), matrix.shape)
+    def from_csr(cls, matrix: scipy.sparse.csr_array) -> "SparseMatrix":
+        return cls(Compressed(matrix), Compressed(matrix.T), matrix.shape)
+
+    def compressed(self) -> "SparseMatrix":
+        """For the host."""
+        if isinstance(self.by_row, Compressed):
+            return self
+        return self.from_csr(self.by_row.join(self.shape))
+
+    def in_chunks(self) -> "SparseMatrix":
+        """For XLA."""
+        if not isinstance(self.by_row, Compressed):
+            return self
+        matrix = self.by_row.matrix
+        return SparseMatrix(Chunks.cut(matrix), Chunks.cut(matrix.T.tocsr()), self.shape)
 
 
 def is_sparse(X: Any) -> bool:

@@ -5,16 +5,17 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
 from jaxlin._arrays import checks
 from jaxlin._arrays.checks import Values, is_hidden
+from jaxlin._arrays.control import map_groups
 from jaxlin._arrays.matrix import Matrix, as_matrix, check_values, finite_rows, map_values
+from jaxlin._arrays.namespace import on_host, xp
 from jaxlin._arrays.precision import along
-from jaxlin._arrays.rows import map_groups
+from jaxlin._arrays.running import solver
 from jaxlin._core.model import Linear, Tree
 from jaxlin._core.result import Fit
 
@@ -127,27 +128,25 @@ def check_init(model: Any, data: Data, strength: Values) -> Linear:
         )
     checks.require_finite("init.w", model.w, data.X.dtype, None)
     checks.require_finite("init.b", model.b, data.X.dtype, None)
-    return Linear.from_flat(spread(model.flat.astype(data.X.dtype), data, strength))
+    return _spread_model(strength, data.y.shape[1:], model)
 
 
-def spread(vectors: Array, data: Data, strength: Values) -> Array:
+@solver(1)
+def _spread_model(strength: Array, targets: tuple[int, ...], model: Linear) -> Linear:
+    w, b = (spread(part, strength, targets) for part in (model.w, model.b[..., None]))
+    return Linear(w, b[..., 0])
+
+
+def spread(vectors: Array, strength: Values, targets: tuple[int, ...]) -> Array:
     """Broadcast one vector, one a target or one a lane to `(K, T, length)`."""
-    full = jnp.broadcast_to(vectors, strength.shape + data.y.shape[1:] + vectors.shape[-1:])
-    return full.reshape(strength.size, -1, vectors.shape[-1])
+    full = xp.broadcast_to(vectors, strength.shape + targets + vectors.shape[-1:])
+    return full.reshape(strength.size, -1, vectors.shape[-1]).astype(strength.dtype)
 
 
 def shape_lanes(tree: Tree, data: Data, strength: Values) -> Tree:
     """Drop the lane axes of `(K, T, ...)` leaves that the caller's arguments did not have."""
     lanes = strength.shape + data.y.shape[1:]
     return jax.tree.map(lambda leaf: leaf.reshape(lanes + leaf.shape[2:]), tree)
-
-
-def split_targets(data: Data) -> list[Data]:
-    """One data set for each column of a concrete `y`. They share `X`."""
-    y, weight = jax.device_get((data.y, data.weight))
-    shared = weight is None or weight.ndim == 1
-    weights = [weight] * y.shape[1] if shared else weight.T
-    return [Data(data.X, *target, data.finite) for target in zip(y.T, weights, strict=True)]
 
 
 class Targets(NamedTuple):
@@ -159,7 +158,9 @@ class Targets(NamedTuple):
     weight: Array
     """`(n,)` when the targets share it, else `(T, n)`."""
     valid: Array
-    """`(T,)`: false where the target's input was bad."""
+    """`(T,)`: false where the target's input was bad, or where it is empty."""
+    empty: Any = False
+    """`(T,)`: true where all the target's weights are zero. Its `weight` here is all ones."""
 
     def map(self, solve: Callable[..., Tree], *by_lane: Any, at_once: int | None = None) -> Tree:
         """Call `solve(y, weight, valid, *by_lane)` for each target, which is axis 1 of lanes.
@@ -188,26 +189,28 @@ def by_target(data: Data, *, labels: bool) -> Targets:
     Without weights `X` is not copied, so it may still hold the values that made it invalid.
     """
     X, y = data.X, data.y.reshape(len(data.y), -1).T
-    sound = (abs(y) == 1) if labels else jnp.isfinite(y)
+    sound = (abs(y) == 1) if labels else xp.isfinite(y)
     whole = sound
     if not data.finite:
         whole &= finite_rows(X)[None]
-    y = jnp.where(sound, y, 1)
+    y = xp.where(sound, y, 1)
     if data.weight is None:
         # Behind a barrier, or XLA spends seconds folding constants that are this long.
-        ones = jax.lax.optimization_barrier(jnp.ones(len(X), X.dtype))
+        ones = xp.ones(len(X), y.dtype)
+        ones = ones if on_host() else jax.lax.optimization_barrier(ones)
         return Targets(X, y, ones, whole.all(axis=1))
-    weight = jnp.atleast_2d(data.weight.T)
+    weight = xp.atleast_2d(data.weight.T)
     usable = in_range(weight, zero_allowed=True).all(axis=1) & (weight > 0).any(axis=1)
+    empty = xp.broadcast_to((weight == 0).all(axis=1), len(y))
     valid = usable & (whole | (weight == 0)).all(axis=1)
     # A zero weight on a row that holds NaN has no derivative.
     readable = whole if data.weight.ndim == 2 else whole.all(axis=0, keepdims=True)
-    weight = jnp.where(usable[:, None], jnp.where(readable | (weight > 0), weight, 0), 1)
-    X = X if data.finite else map_values(lambda x: jnp.where(jnp.isfinite(x), x, 0), X)
-    return Targets(X, y, weight if data.weight.ndim == 2 else weight[0], valid)
+    weight = xp.where(usable[:, None], xp.where(readable | (weight > 0), weight, 0), 1)
+    X = X if data.finite else map_values(lambda x: xp.where(xp.isfinite(x), x, 0), X)
+    return Targets(X, y, weight if data.weight.ndim == 2 else weight[0], valid, empty)
 
 
 def tame(residual: Array, weight: Array) -> Array:
     """Zero the residuals of unweighted rows where their square would overflow."""
-    limit = float(jnp.finfo(residual.dtype).max) ** 0.45
-    return jnp.where((along(weight, residual) > 0) | (abs(residual) < limit), residual, 0)
+    limit = float(xp.finfo(residual.dtype).max) ** 0.45
+    return xp.where((along(weight, residual) > 0) | (abs(residual) < limit), residual, 0)

@@ -12,7 +12,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from jaxlin._arrays.checks import is_traced
-from jaxlin._arrays.compilation import is_concrete
+from jaxlin._arrays.running import is_concrete
 from jaxlin._arrays.sharded import Layout, ShardedMatrix
 from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit

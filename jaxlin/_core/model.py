@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax import Array
@@ -13,7 +12,9 @@ from jaxtyping import Float
 
 from jaxlin._arrays import checks
 from jaxlin._arrays.matrix import Matrix, as_matrix, times_rows
+from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import along, inner
+from jaxlin._arrays.running import rearrange, runs_on_host, solver
 from jaxlin._arrays.sharded import entries
 from jaxlin._arrays.sparse import SparseMatrix
 
@@ -27,11 +28,12 @@ def pick_lanes(tree: Tree, lanes: tuple[int, ...], index: Any) -> Tree:
     np.broadcast_to(0, lanes)[tuple(0 if checks.is_traced(part) else part for part in index)]
     index = tuple(np.asarray(part) if isinstance(part, list) else part for part in index)
 
-    def pick(leaf: ArrayLike) -> Array:
-        array = jnp.asarray(leaf)
-        return array[index + (slice(None),) * (array.ndim - len(lanes))]
+    def pick(leaf: Any) -> Any:
+        return xp.asarray(leaf)[index + (slice(None),) * (leaf.ndim - len(lanes))]
 
-    return jax.tree.map(pick, tree)
+    if any(map(checks.is_traced, index)):
+        return jax.tree.map(pick, tree)
+    return rearrange(lambda tree: jax.tree.map(pick, tree), tree)
 
 
 @jax.tree_util.register_dataclass
@@ -53,9 +55,9 @@ class Linear:
         dtype = model.common_type(rows)
         if rows.ndim == 2 and not isinstance(rows, SparseMatrix):
             checks.require_faithful_cast("X", rows, dtype)
-        if readable and isinstance(rows, np.ndarray) and rows.dtype == dtype:
-            return _scores_on_host(model, rows)
-        return _scores(model, checks.cast(rows, dtype))
+        if not isinstance(rows, SparseMatrix) and runs_on_host(model, rows):
+            return _scores_on_host(model, np.asarray(checks.cast(rows, dtype)))
+        return _scores(checks.cast(rows, dtype), model)
 
     def __getitem__(self, index: Any) -> "Linear":
         return pick_lanes(self.checked(), self.lanes, index)
@@ -68,15 +70,15 @@ class Linear:
     def flat(self) -> Float[Array, "*lanes d+1"]:
         """The vector `(w; b)`."""
         model = self.checked()
-        return jnp.concatenate([model.w, model.b[..., None]], axis=-1)
+        return rearrange(lambda w, b: xp.concatenate([w, b[..., None]], axis=-1), model.w, model.b)
 
     @classmethod
     def from_flat(cls, flat: Float[ArrayLike, "*lanes d+1"]) -> "Linear":
         """The inverse of `flat`."""
-        vector = jnp.asarray(flat)
+        vector = checks.numeric("flat", flat)
         if vector.ndim == 0 or vector.shape[-1] < 2:
             raise ValueError(f"flat has shape {vector.shape}; pass (w; b) along its last axis.")
-        return cls(vector[..., :-1], vector[..., -1])
+        return cls(*rearrange(lambda flat: (flat[..., :-1], flat[..., -1]), vector))
 
     def checked(self) -> "Linear":
         """This model as float arrays whose shapes agree."""
@@ -87,7 +89,10 @@ class Linear:
                 "give w the shape (*lanes, d) and b the shape (*lanes,)."
             )
         dtype = checks.float_type(w)
-        return Linear(jnp.asarray(w, dtype), jnp.asarray(b, dtype))
+        parts = checks.cast(w, dtype), checks.cast(b, dtype)
+        if all(isinstance(part, Array) for part in parts):
+            return Linear(*parts)
+        return Linear(*rearrange(lambda *same: same, *parts))
 
     def common_type(self, rows: checks.Values) -> np.dtype:
         """The float type for this model on `rows`, which must have its number of features."""
@@ -97,24 +102,24 @@ class Linear:
                 f"X has shape {rows.shape}, but the model has {features} features; "
                 f"pass an (n, {features}) matrix. For a single feature, use X[:, None]."
             )
-        if jnp.issubdtype(rows.dtype, jnp.floating):
+        if xp.issubdtype(rows.dtype, xp.floating):
             return np.promote_types(self.w.dtype, checks.float_type(rows))
         return self.w.dtype
 
 
 def _scores_on_host(model: Linear, rows: Any) -> Array:
-    """One product takes less time than moving its rows to a device."""
+    """In the rows' own type: nothing here needs a solver's float64."""
     w, b = np.asarray(model.w), np.asarray(model.b)
     with np.errstate(all="ignore"):
         scores = rows @ w.reshape(-1, w.shape[-1]).T + b.reshape(-1)
-    return jnp.asarray(scores.reshape(rows.shape[:-1] + model.lanes))
+    return rearrange(lambda values: values.reshape(rows.shape[:-1] + model.lanes), scores)
 
 
-@jax.jit
-def _scores(model: Linear, rows: Matrix) -> Array:
+@solver()
+def _scores(rows: Matrix, model: Linear) -> Array:
     w = model.w.astype(rows.dtype)
     if isinstance(rows, SparseMatrix):
-        scores = jnp.moveaxis(times_rows(w, rows, differentiable=True), -1, 0)
+        scores = xp.moveaxis(times_rows(w, rows, differentiable=True), -1, 0)
     else:
         scores = inner(rows, w)
     return scores + along(model.b, scores)

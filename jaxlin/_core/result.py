@@ -5,16 +5,18 @@ import inspect
 import itertools
 import traceback
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxlin._arrays.checks import is_hidden, is_traced
+from jaxlin._arrays.namespace import on_host, xp
+from jaxlin._arrays.running import rearrange
 from jaxlin._core.model import pick_lanes
 
 
@@ -28,6 +30,7 @@ class Status(enum.IntEnum):
     PRECISION = 4
     DIVERGED = 5
     INVALID_INPUT = 6
+    NO_ROWS = 7
 
     @property
     def message(self) -> str:
@@ -51,6 +54,7 @@ _MESSAGES = {
         "An input is not finite, or a label, weight or strength is out of range. "
         "Call outside `jit` and `vmap` for an error that names it."
     ),
+    Status.NO_ROWS: "Every row has a weight of zero, so the lane holds the zero model.",
 }
 
 
@@ -77,14 +81,14 @@ class Fit:
 
     @property
     def converged(self) -> Bool[Array, "*lanes"]:
-        return self.status <= Status.ONE_CLASS.value
+        return _compare(self.status, lambda status: status <= Status.ONE_CLASS.value)
 
     @property
     def support(self) -> Bool[Array, "*lanes n"]:
         """Which rows are support vectors."""
         if self.dual is None:
             raise AttributeError("Only an SVM's fit has support vectors.")
-        return self.dual > 0
+        return _compare(self.dual, lambda dual: dual > 0)
 
     def __getitem__(self, index: Any) -> "Fit":
         return pick_lanes(self, self.status.shape, index)
@@ -108,24 +112,36 @@ class Fit:
         return "\n".join(lines)
 
 
+def _compare(values: Any, test: Callable[[Any], Any]) -> Any:
+    return rearrange(test, values) if isinstance(values, Array) else test(values)
+
+
 def first_status(*cases: tuple[Array, Status], otherwise: Status) -> Array:
     """The status of the first case that holds."""
-    status = jnp.int32(otherwise.value)
+    status = xp.int32(otherwise.value)
     for holds, outcome in reversed(cases):
-        status = jnp.where(holds, jnp.int32(outcome.value), status)
+        status = xp.where(holds, xp.int32(outcome.value), status)
     return status
 
 
-def void_unless(valid: Array, fit: Fit) -> Fit:
-    """Turn the numbers of each lane with bad input into NaN, so that none looks plausible."""
+def void_unless(valid: Array, fit: Fit, empty: Any = False) -> Fit:
+    """Turn the numbers of each lane with bad input into NaN, so that none looks plausible.
+
+    A lane that is not valid only because it is `empty` of rows gets zeros, which are safe to mask.
+    """
+    if on_host() and valid.all():
+        return fit
 
     def void(leaf: Array) -> Array:
-        return jnp.where(jnp.expand_dims(valid, range(valid.ndim, leaf.ndim)), leaf, jnp.nan)
+        spare = tuple(range(valid.ndim, leaf.ndim))
+        filler = xp.where(xp.broadcast_to(empty, valid.shape), 0, xp.nan).astype(leaf.dtype)
+        return xp.where(xp.expand_dims(valid, spare), leaf, xp.expand_dims(filler, spare))
 
     numbers = {
         name: getattr(fit, name) for name in ("model", "objective", "gap", "dual", "history")
     }
-    status = jnp.where(valid, fit.status, Status.INVALID_INPUT.value)
+    failure = first_status((empty, Status.NO_ROWS), otherwise=Status.INVALID_INPUT)
+    status = xp.where(valid, fit.status, failure)
     return replace(fit, status=status, **jax.tree.map(void, numbers))
 
 

@@ -16,9 +16,10 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.flatten_util import ravel_pytree
 
+from jaxlin._arrays.control import map_groups, only_if
 from jaxlin._arrays.matrix import Matrix, finite_rows, map_values
+from jaxlin._arrays.namespace import on_host
 from jaxlin._arrays.precision import epsilon
-from jaxlin._arrays.rows import map_groups, only_if
 
 
 class Rule(NamedTuple):
@@ -106,6 +107,8 @@ def plain_unless_differentiated(
     plain: Callable[..., Any], differentiable: Callable[..., Any], *arguments: Any
 ) -> Any:
     """Call `plain`, so that a call which nobody differentiates pays nothing for derivatives."""
+    if on_host():
+        return plain(*arguments)
     function = jax.custom_jvp(lambda *primals: _lanes_first(plain(*primals)))
 
     @function.defjvp
@@ -158,6 +161,8 @@ def gated(X: Matrix, *others: Array) -> tuple[Array, ...]:
 
 def refuse_derivative(function: Callable[..., Any], advice: str, *arguments: Any) -> Any:
     """Call `function`, and raise an error with `advice` if the call is differentiated."""
+    if on_host():
+        return function(*arguments)
     guarded = jax.custom_jvp(function)
 
     @guarded.defjvp

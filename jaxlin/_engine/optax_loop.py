@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxlin._arrays.rows import select_lanes
+from jaxlin._arrays.control import select_lanes
 
 # A run that ends this many times above its best objective and its start has diverged.
 BLOW_UP = 10.0

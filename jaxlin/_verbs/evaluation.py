@@ -2,12 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxlin._arrays import checks
 from jaxlin._arrays.checks import Values
+from jaxlin._arrays.control import map_groups, put
 from jaxlin._arrays.matrix import Matrix, as_matrix, combine_rows, require_dense, times_rows
+from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import along, matmul
 from jaxlin._arrays.sharded import entries
 from jaxlin._core.data import Data, by_target, check_data, check_strength, in_range
@@ -56,41 +57,41 @@ class Evaluation(NamedTuple):
 
     @property
     def squared_norm(self) -> Array:
-        return jnp.sum(self.model.w**2, axis=-1)
+        return xp.sum(self.model.w**2, axis=-1)
 
     def gradient(self, by_score: Array, penalty: Array | float) -> Linear:
         """From the derivative by each score, and the factor of `w` that the penalty adds."""
         w = (
             combine_rows(by_score, self.X, differentiable=True)
-            + jnp.expand_dims(penalty * self.poison, -1) * self.model.w
+            + xp.expand_dims(penalty * self.poison, -1) * self.model.w
         )
         return Linear(w, by_score.sum(axis=-1) * self.poison)
 
     def hessian(self, by_score: Array | None, penalty: Array | float) -> Array:
         """From the second derivative by each score. Lanes that share it share one product."""
         require_dense(self.X, "The Hessian", "Use `jax.jvp` of the gradient for its products.")
-        rows = jnp.pad(entries(self.X), ((0, 0), (0, 1)), constant_values=1)
-        identity = jnp.diag(jnp.ones(rows.shape[1], rows.dtype).at[-1].set(0))
+        rows = xp.pad(entries(self.X), ((0, 0), (0, 1)), constant_values=1)
+        identity = xp.diag(put(xp.ones(rows.shape[1], self.y.dtype), -1, 0))
         scale = (penalty * self.poison)[..., None, None]
         result = scale * along(identity, scale)
         if by_score is None:
             return result
-        grams = lax.map(
-            lambda part: matmul(rows.T * part[None], rows), by_score.reshape(-1, len(rows))
+        grams = map_groups(
+            lambda part: matmul(rows.T * part[None], rows), by_score.reshape(-1, len(rows)), 1
         )
         return result + grams.reshape(by_score.shape[:-1] + identity.shape)
 
 
 def line_up(model: Linear, data: Data, strength: Array, *, labels: bool) -> Evaluation:
-    targets, dtype = data.y.shape[1:], data.X.dtype
+    targets, dtype = data.y.shape[1:], data.y.dtype
     lanes = strength.shape + targets if model.lanes == targets else model.lanes
-    w = jnp.broadcast_to(model.w.astype(dtype), lanes + model.w.shape[-1:])
-    model = Linear(w, jnp.broadcast_to(model.b.astype(dtype), lanes))
+    w = xp.broadcast_to(model.w.astype(dtype), lanes + model.w.shape[-1:])
+    model = Linear(w, xp.broadcast_to(model.b.astype(dtype), lanes))
     clean = by_target(data, labels=labels)
     strength = along(strength.reshape(strength.shape + (1,) * len(targets)), model.b)
     valid = along(clean.valid.reshape(targets), model.b) & in_range(
         strength, zero_allowed=not labels
     )
-    poison = jnp.broadcast_to(jnp.where(valid, 1, jnp.nan).astype(dtype), lanes)
+    poison = xp.broadcast_to(xp.where(valid, 1, xp.nan).astype(dtype), lanes)
     y, weight = along(clean.y.reshape(*targets, -1), w), along(clean.weight, w)
     return Evaluation(model, clean.X, y, weight, strength, poison)

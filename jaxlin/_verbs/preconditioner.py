@@ -1,6 +1,5 @@
 """The whitening that `train` uses, as an optax transformation for a user's own loop."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -14,6 +13,7 @@ from jaxtyping import Float
 from jaxlin._arrays import checks
 from jaxlin._arrays.matrix import as_matrix
 from jaxlin._arrays.precision import along, divide, inner, matmul
+from jaxlin._arrays.running import compiled
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.data import Data, by_target, check_data, check_strength
 from jaxlin._core.design import describe
@@ -82,7 +82,7 @@ def preconditioner(
     return optax.GradientTransformation(lambda params: state, update)
 
 
-@partial(jax.jit, static_argnums=2)
+@compiled(2)
 def _factorise(data: Data, damping: Array, intercept: bool) -> PreconditionerState:
     clean = by_target(jax.lax.stop_gradient(data), labels=False)
     design = describe(clean.X, clean.weight, intercept=intercept)

@@ -12,8 +12,8 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from jaxlin._arrays.checks import is_traced
-from jaxlin._arrays.compilation import is_concrete, side_by_side, stack
 from jaxlin._arrays.precision import divide
+from jaxlin._arrays.running import compiled, is_concrete, solver
 from jaxlin._core.data import Data, by_target, check_strength
 from jaxlin._core.design import describe
 from jaxlin._core.model import Linear
@@ -57,7 +57,7 @@ def check_grid(name: str, grid: Any, data: Data, *, zero_allowed: bool) -> Any:
     return check_strength(name, grid, data.X.dtype, zero_allowed=zero_allowed).reshape(-1)
 
 
-@partial(jax.jit, static_argnums=1)
+@compiled(1)
 def column_scales(data: Data, intercept: bool) -> tuple[Array, Array, Array]:
     """The columns' total variance, their typical variance and the total weight."""
     clean = by_target(jax.lax.stop_gradient(data), labels=False)
@@ -68,9 +68,9 @@ def column_scales(data: Data, intercept: bool) -> tuple[Array, Array, Array]:
     return jnp.where(varies.any(), variance.sum(), 1), typical, weight.sum()
 
 
-@jax.jit
+@solver()
 def reweighted(data: Data, uses: Array) -> Array:
-    uses = uses.astype(data.X.dtype)
+    uses = uses.astype(data.y.dtype)
     if data.weight is None:
         return uses
     return data.weight * (uses if data.weight.ndim == 1 else uses[:, None])
@@ -81,9 +81,15 @@ def weighted(data: Data) -> Data:
     return replace(data, weight=reweighted(data, np.ones(len(data.X), bool)))
 
 
-@partial(jax.jit, static_argnames=("scorer", "labels", "per_target"))
 def score_lanes(
     scorer: scoring.Scorer, model: Linear, data: Data, *, labels: bool, per_target: bool
+) -> Array:
+    return _score_lanes(scorer, labels, per_target, model, data)
+
+
+@compiled(0, 1, 2)
+def _score_lanes(
+    scorer: scoring.Scorer, labels: bool, per_target: bool, model: Linear, data: Data
 ) -> Array:
     lined = line_up(model, data, jnp.ones((), data.X.dtype), labels=labels)
     joint = data.y.ndim == 2 and not per_target
@@ -113,7 +119,9 @@ def run_folds(
     # A Python loop lets the folds and the final fit share one compiled solver.
     if not is_concrete(data, grid):
         return jax.lax.map(run, folds)
-    return stack(side_by_side(run, map(Folds, *jax.device_get(folds))))
+    return jax.tree.map(
+        lambda *leaves: jnp.stack(leaves), *map(run, map(Folds, *jax.device_get(folds)))
+    )
 
 
 class Choice(NamedTuple):

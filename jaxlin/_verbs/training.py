@@ -15,6 +15,7 @@ from jaxtyping import Float, PyTree
 
 from jaxlin._arrays import checks
 from jaxlin._arrays.precision import inner
+from jaxlin._arrays.running import compiled
 from jaxlin._arrays.sharded import pick_rows
 from jaxlin._arrays.sparse import SparseMatrix
 from jaxlin._core.data import check_weight
@@ -195,7 +196,7 @@ def _rows(name: str, tree: Any) -> Any:
     return jax.tree.map(check, tree, is_leaf=is_table)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(0, 1)
 def _sweep(
     objective: Callable[..., Array],
     recipe: Recipe,

@@ -12,6 +12,7 @@ import numpy as np
 from jaxlin import ConvergenceWarning, Fit, Linear, Predictor, Status, svm
 from jaxlin._arrays import checks
 from jaxlin._arrays.matrix import as_matrix
+from jaxlin._arrays.running import resident
 from jaxlin._core.data import Data, check_data
 from jaxlin._verbs import scoring, selection
 from jaxlin._verbs.folds import shuffled_folds
@@ -132,7 +133,7 @@ def _run(
     for number, train in enumerate(trains, 1):
         progress.start(f"{name}, " + ("all rows" if train.all() else f"fold {number}"))
         # Converted once, for the fit and the scores. The solver checks it.
-        X = jax.device_put(checks.cast(as_matrix(dataset.encoding(train)(dataset.rows)), float))
+        X = resident(checks.cast(as_matrix(dataset.encoding(train)(dataset.rows)), float))
         with warnings.catch_warnings():
             # The failures of all folds are reported together.
             warnings.simplefilter("ignore", ConvergenceWarning)

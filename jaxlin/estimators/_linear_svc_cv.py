@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from jaxlin import Linear
-from jaxlin._arrays.compilation import side_by_side
 from jaxlin._core.data import check_data
 from jaxlin.estimators import _options, _selection
 from jaxlin.estimators._base import winners
@@ -79,10 +78,7 @@ class LinearSVCCV(OneVsRestSVM):
         # Warning filters are global, so they are saved and restored outside the threads.
         with solving(X.dtype):
             trials = _selection.stack(
-                side_by_side(
-                    lambda fold: replace(self._solve(data, labels, fold.weight, grid), dual=None),
-                    folds,
-                )
+                [replace(self._solve(data, labels, fold.weight, grid), dual=None) for fold in folds]
             )
         models = [Linear(w, b) for w, b in zip(trials.model.w, trials.model.b, strict=True)]
         held_out = [fold.held_out for fold in folds]

@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import jaxlin
 from jaxlin import Fit, Linear, Status
+from jaxlin._arrays.running import resident
 from jaxlin._core.result import warn_caller
 from jaxlin.estimators._padding import Padded
 
@@ -34,7 +35,7 @@ def solving(dtype: np.dtype) -> Iterator[None]:
 def on_device(data: Padded) -> Padded:
     """Move `X` once, for several fits to share."""
     with solving(data.X.dtype):
-        return data._replace(X=jax.device_put(data.X))
+        return data._replace(X=resident(data.X))
 
 
 def to_host(fit: Fit, data: Padded) -> Fit:

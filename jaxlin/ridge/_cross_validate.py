@@ -2,40 +2,30 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxlin._arrays import checks
-from jaxlin._arrays.compilation import solver
 from jaxlin._arrays.precision import epsilon
+from jaxlin._arrays.running import compiled, resident
 from jaxlin._arrays.sparse import is_matrix_free
-from jaxlin._core.data import Data, by_target, check_data, shape_lanes
-from jaxlin._core.design import describe
+from jaxlin._core.data import Data, check_data
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.result import Fit, warn_on_failure
-from jaxlin._engine.derivatives import gated, plain_unless_differentiated, with_derivative_of
-from jaxlin._engine.linear.factor import Factor
-from jaxlin._engine.ridge import least_squares, leave_one_out
-from jaxlin._engine.ridge.least_squares import Solution
-from jaxlin._engine.ridge.system import make_system
 from jaxlin._verbs import selection
 from jaxlin._verbs.folds import make_folds
-from jaxlin._verbs.scoring import REGRESSION, Scorer, by_lane, find_scorer
+from jaxlin._verbs.scoring import REGRESSION, Scorer, find_scorer
 from jaxlin._verbs.selection import CrossValidation
 from jaxlin.ridge._fit import (
     MAX_STEPS,
-    by_weighting,
-    differentiable_solution,
-    report,
     solve,
-    usable_alpha,
 )
+from jaxlin.ridge._leave_one_out import score_left_out
 
 GRID_SIZE = 40
 # The default grid runs from this share of a typical column's sum of squares, or what the float
@@ -75,7 +65,7 @@ def cross_validate(
     limits = checks.tolerance(tol, data.X.dtype), np.int32(MAX_STEPS)
     if len(data.X) < 2:
         raise ValueError("X has 1 sample; cross-validation needs at least two rows.")
-    data = replace(data, X=jax.tree.map(jnp.asarray, data.X))
+    data = replace(data, X=resident(data.X))
     grid = (
         default_grid(data, intercept)
         if alpha is None
@@ -86,7 +76,7 @@ def cross_validate(
             raise ValueError(
                 f"X has shape {data.X.shape}, too large for leave-one-out; pass folds=5."
             )
-        fits, scores = _leave_one_out(intercept, scorer, per_target, data, grid, *limits)
+        fits, scores = score_left_out(intercept, scorer, per_target, data, grid, *limits)
         trials = selection.Trial(fits.model, scores, fits.status[None], fits.gap[None])
     else:
         splits = make_folds(folds, data, stratified=False)
@@ -111,7 +101,7 @@ def cross_validate(
     )
 
 
-@partial(jax.jit, static_argnums=1)
+@compiled(1)
 def default_grid(data: Data, intercept: bool) -> Array:
     total, typical, weight = selection.column_scales(data, intercept)
     return jnp.geomspace(
@@ -127,52 +117,3 @@ def _pick(fits: Fit, index: Array) -> Fit:
     return jax.tree.map(
         lambda leaf: leaf[index, jnp.arange(len(index))] if index.ndim else leaf[index], fits
     )
-
-
-@solver(0, 1, 2)
-def _leave_one_out(
-    intercept: bool,
-    scorer: Scorer,
-    per_target: bool,
-    data: Data,
-    alpha: Array,
-    tol: Array,
-    max_steps: Array,
-) -> tuple[Fit, Array]:
-    """The fits to all rows, and their scores as those of a single fold."""
-    targets = by_target(data, labels=False)
-
-    def plain(
-        X: Array, y: Array, weight: Array, alpha: Array, max_steps: Array
-    ) -> tuple[Solution, Array]:
-        system = make_system(X, weight, alpha, intercept=intercept)
-
-        def work(factor: Factor) -> tuple[Solution, Array]:
-            solution = least_squares.solve(system, factor, y, max_steps)
-            return solution, leave_one_out.residuals(system, factor, y, solution)
-
-        return system.by_factor(work)
-
-    def differentiable(*arguments: Array) -> tuple[Solution, Array]:
-        X, y, weight, alpha = gated(*arguments[:4])
-        surrogate = leave_one_out.differentiable_residuals(
-            describe(X, weight, intercept=intercept), y, weight, alpha
-        )
-        held_out = plain(*lax.stop_gradient(arguments))[1]
-        held_out = jnp.where(weight[None, None] > 0, held_out, lax.stop_gradient(surrogate))
-        return differentiable_solution(intercept, *arguments), with_derivative_of(
-            surrogate, held_out
-        )
-
-    def solve_group(y: Array, weight: Array, _: Array) -> tuple[Solution, Array]:
-        arguments = targets.X, y, weight, usable_alpha(alpha), max_steps
-        return plain_unless_differentiated(plain, differentiable, *arguments)
-
-    solution, residual = by_weighting(targets, solve_group)
-    fits = report(solution, targets, alpha, tol, solution.steps >= max_steps)
-    y, weight = targets.y[None], jnp.atleast_2d(targets.weight)[None]
-    predictions = y - jnp.where(jnp.isnan(fits.gap)[..., None], jnp.nan, residual)
-    if data.y.ndim == 1:
-        predictions, y, weight = predictions[:, 0], y[:, 0], weight[:, 0]
-    scores = by_lane(scorer, predictions, y, weight, joint=data.y.ndim == 2 and not per_target)
-    return shape_lanes(fits, data, alpha), scores[None]

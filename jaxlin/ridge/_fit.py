@@ -5,15 +5,16 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float
 
 from jaxlin._arrays import checks
-from jaxlin._arrays.compilation import solver
+from jaxlin._arrays.control import stop_gradient
 from jaxlin._arrays.matrix import as_matrix
+from jaxlin._arrays.namespace import xp
+from jaxlin._arrays.running import solver
 from jaxlin._core.data import (
     Data,
     Targets,
@@ -93,7 +94,7 @@ def usable_alpha(alpha: Array) -> Array:
     """The grid, with a good value in place of each bad one, so that no other lane notices."""
     grid = alpha.reshape(-1)
     good = in_range(grid, zero_allowed=True)
-    return jnp.where(good, grid, lax.stop_gradient(jnp.where(good, grid, 0).max()))
+    return xp.where(good, grid, stop_gradient(xp.where(good, grid, 0).max()))
 
 
 @solver(0)
@@ -115,7 +116,7 @@ def solve(intercept: bool, data: Data, alpha: Array, tol: Array, max_steps: Arra
 def report(
     solution: Solution, targets: Targets, alpha: Array, tol: Array, exhausted: Array, **extra: Any
 ) -> Fit:
-    strength = jnp.broadcast_to(alpha.reshape(-1, 1), solution.gap.shape)
+    strength = xp.broadcast_to(alpha.reshape(-1, 1), solution.gap.shape)
     status = first_status(
         (solution.gap <= tol, Status.CONVERGED),
         (exhausted, Status.MAX_STEPS),
@@ -131,7 +132,8 @@ def report(
         rank=solution.rank,
         **extra,
     )
-    return void_unless(in_range(strength, zero_allowed=True) & targets.valid[None], fit)
+    good = in_range(strength, zero_allowed=True)
+    return void_unless(good & targets.valid[None], fit, good & xp.atleast_2d(targets.empty))
 
 
 def _plain(
@@ -151,13 +153,13 @@ def differentiable_solution(
     *,
     weighted: bool = True,
 ) -> Solution:
-    system = make_system(*lax.stop_gradient((X, weight, alpha)), intercept=intercept)
-    solution = least_squares.solve_all(system, lax.stop_gradient(y), max_steps)
+    system = make_system(*stop_gradient((X, weight, alpha)), intercept=intercept)
+    solution = least_squares.solve_all(system, stop_gradient(y), max_steps)
     X, y, weight, alpha = gated(X, y, weight, alpha)
 
     def attach_lane(lane: tuple[Solution, Array]) -> Solution:
         part, strength = jax.tree.map(lambda leaf: leaf[None], lane)
-        factor = system.factor_at(lax.stop_gradient(strength[0]))
+        factor = system.factor_at(stop_gradient(strength[0]))
         model, objective = ridge_derivatives.attach(
             part.model,
             part.objective,

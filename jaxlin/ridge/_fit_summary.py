@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxlin._arrays import checks
-from jaxlin._arrays.compilation import solver
+from jaxlin._arrays.running import compiled
 from jaxlin._core.data import Data, Targets, check_strength, shape_lanes
 from jaxlin._core.result import Fit, warn_on_failure
 from jaxlin._engine.derivatives import refuse_derivative
@@ -42,7 +42,7 @@ def fit_summary(
     return result
 
 
-@solver(0)
+@compiled(0)
 def _guarded(intercept: bool, *arguments: object) -> Fit:
     return refuse_derivative(partial(_solve, intercept), NO_DERIVATIVE, *arguments)
 

@@ -13,6 +13,7 @@ from jaxtyping import Float
 from jaxlin._arrays import checks
 from jaxlin._arrays.matrix import require_dense
 from jaxlin._arrays.precision import epsilon
+from jaxlin._arrays.running import compiled
 from jaxlin._core.data import Data, by_target, check_data, shape_lanes
 from jaxlin._core.design import describe
 from jaxlin._core.mesh import on_mesh
@@ -66,7 +67,7 @@ def infer(
     return result
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(0, 1)
 def _infer(intercept: bool, level: float, data: Data, tol: Array) -> Inference:
     targets, zero = by_target(data, labels=False), jnp.zeros(1, tol.dtype)
 

@@ -1,14 +1,13 @@
 """The ridge objective, its closed-form derivatives, and R²."""
 
-from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
+from jaxlin._arrays.namespace import xp
+from jaxlin._arrays.running import compiled
 from jaxlin._core.data import Data, tame
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
@@ -56,13 +55,13 @@ def hessian(
     return _derivative(2, *check_call(model, X, y, sample_weight, alpha, labels=False))
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(0)
 def _derivative(order: int, model: Linear, data: Data, alpha: Array) -> Any:
     at = line_up(model, data, alpha, labels=False)
     residual = tame(at.y - at.scores, at.weight)
     if order == 0:
         return (
-            jnp.sum(at.weight * residual**2, axis=-1) + at.strength * at.squared_norm
+            xp.sum(at.weight * residual**2, axis=-1) + at.strength * at.squared_norm
         ) * at.poison
     if order == 1:
         return at.gradient(-2 * at.weight * residual, 2 * at.strength)

@@ -12,8 +12,8 @@ from jaxtyping import Float
 
 from jaxlin import losses
 from jaxlin._arrays import checks
-from jaxlin._arrays.compilation import solver
 from jaxlin._arrays.precision import divide, epsilon, inner
+from jaxlin._arrays.running import compiled
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.data import Data, by_target, check_data, check_init, check_strength, shape_lanes
 from jaxlin._core.mesh import on_mesh
@@ -68,7 +68,7 @@ def train(
     return result
 
 
-@solver(0, 1)
+@compiled(0, 1)
 def _guarded(intercept: bool, recipe: Recipe, *arguments: object) -> Fit:
     advice = "Use `ridge.fit`, whose derivative is the optimum's."
     return refuse_derivative(partial(_sweep, intercept, recipe), advice, *arguments)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxlin._arrays import checks
+from jaxlin._arrays.running import compiled, resident
 from jaxlin._core.data import Data, check_data
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.result import Fit, warn_on_failure
@@ -54,7 +54,7 @@ def cross_validate(
     options = Options(checks.flag("fit_intercept", fit_intercept), is_squared(loss))
     limits = checks.tolerance(tol, data.X.dtype), np.int32(checks.count("max_steps", max_steps))
     scorer, splits = find_scorer(scoring, CLASSIFICATION), make_folds(folds, data, stratified=True)
-    data = replace(data, X=jax.tree.map(jnp.asarray, data.X))
+    data = replace(data, X=resident(data.X))
     grid = (
         default_grid(data, options.intercept)
         if C is None
@@ -83,7 +83,7 @@ def cross_validate(
     )
 
 
-@partial(jax.jit, static_argnums=1)
+@compiled(1)
 def default_grid(data: Data, intercept: bool) -> Array:
     total, typical, weight = selection.column_scales(data, intercept)
     # Weights count as copies of rows, unless they are small enough to be shares.

@@ -62,4 +62,4 @@ def _check_start(init: Any, data: Data, strength: Values) -> Start | None:
     # Duals of other rows say nothing about these.
     if isinstance(init, Fit) and init.dual is not None and init.dual.shape[-1] == len(data.X):
         shares = (init.dual / init.strength[..., None]).astype(data.X.dtype)
-    return Start(model, spread(shares, data, strength))
+    return Start(model, spread(shares, strength, data.y.shape[1:]))

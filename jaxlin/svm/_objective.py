@@ -1,10 +1,7 @@
 """The SVM's objective, its closed-form derivatives, and accuracy."""
 
-from functools import partial
 from typing import Any, Literal
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -12,6 +9,8 @@ from jaxtyping import Float, Int
 
 from jaxlin import losses
 from jaxlin._arrays import checks
+from jaxlin._arrays.namespace import xp
+from jaxlin._arrays.running import compiled
 from jaxlin._core.data import Data, tame
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
@@ -70,14 +69,14 @@ def hessian(
     return _derivative(2, is_squared(loss), *check_call(model, X, y, sample_weight, C, labels=True))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(0, 1)
 def _derivative(order: int, squared: bool, model: Linear, data: Data, C: Array) -> Any:
     at = line_up(model, data, C, labels=True)
     cost = at.strength[..., None] * at.weight / at.weight.sum(axis=-1, keepdims=True)
     scores = tame(at.scores, at.weight)
-    slack = losses.hinge(scores, jnp.broadcast_to(at.y, scores.shape))
+    slack = losses.hinge(scores, xp.broadcast_to(at.y, scores.shape))
     if order == 0:
-        loss = jnp.sum(cost * (slack**2 if squared else slack), axis=-1)
+        loss = xp.sum(cost * (slack**2 if squared else slack), axis=-1)
         return (at.squared_norm / 2 + loss) * at.poison
     if order == 1:
         return at.gradient(-cost * at.y * (2 * slack if squared else slack > 0), 1)
@@ -109,5 +108,5 @@ def one_vs_rest(labels: Int[ArrayLike, " n"], num_classes: int) -> Float[Array, 
     if not checks.is_traced(index):
         remedy = f"class indices run from 0 to {classes - 1}. `np.unique` can make them."
         checks.require("labels", index, np.isin(index, np.arange(classes)), remedy)
-    member = jnp.asarray(index)[:, None] == jnp.arange(classes)[None]
-    return jnp.where(member.any(axis=1, keepdims=True), 2.0 * member - 1, jnp.nan)
+    member = xp.asarray(index)[:, None] == xp.arange(classes)[None]
+    return xp.where(member.any(axis=1, keepdims=True), 2.0 * member - 1, xp.nan)

@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from jaxlin import losses
 from jaxlin._arrays import checks
-from jaxlin._arrays.compilation import is_concrete, solver
+from jaxlin._arrays.running import compiled, is_concrete
 from jaxlin._arrays.sharded import by_strength
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core import slabs
@@ -112,7 +112,7 @@ def _require_concrete(*arguments: object) -> None:
         )
 
 
-@solver(0, 1)
+@compiled(0, 1)
 def _guarded(options: Options, recipe: Recipe, *arguments: object) -> Fit:
     advice = "Use `svm.fit`, whose derivative is the optimum's."
     return refuse_derivative(partial(_sweep, options, recipe), advice, *arguments)

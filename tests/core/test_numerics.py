@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxlin._arrays.control import only_if
 from jaxlin._arrays.precision import accurate_dot
-from jaxlin._arrays.rows import fold_blocks, fold_chosen, only_if
+from jaxlin._arrays.rows import fold_blocks, fold_chosen
 
 
 def test_accurate_dot_survives_cancellation():

@@ -12,12 +12,12 @@ One singular value decomposition of the inverse factor then serves all larger al
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxlin._arrays import lapack
-from jaxlin._arrays.precision import divide, epsilon, inner, matmul
-from jaxlin._arrays.rows import only_if
+from jaxlin._arrays.control import only_if
+from jaxlin._arrays.namespace import xp
+from jaxlin._arrays.precision import divide, epsilon, inner, matmul, rsqrt
 
 # Cholesky serves while its solves lose less than this share, which refinement then removes.
 CHOLESKY_ERROR = 0.02
@@ -59,7 +59,7 @@ class Factor(NamedTuple):
 
     def diagonal(self, alpha: Array) -> Array:
         """`(K,)` to `(K, m)`."""
-        return 1 + jnp.maximum(alpha - self.alpha, 0)[:, None] * self.spectrum[None]
+        return 1 + xp.maximum(alpha - self.alpha, 0)[:, None] * self.spectrum[None]
 
     def solve(self, alpha: Array, vectors: Array) -> Array:
         """Solve outside the null space, for `(K,)` alphas and `(K, T, m)` right-hand sides."""
@@ -69,10 +69,10 @@ class Factor(NamedTuple):
         def project(_: Array) -> Array:
             return matmul(inner(vectors, self.null), self.null)
 
-        return only_if(self.singular, project, jnp.zeros_like(vectors))
+        return only_if(self.singular, project, xp.zeros_like(vectors))
 
     def serves(self, alpha: Array) -> Array:
-        growth = jnp.sqrt(self.diagonal(alpha).max(axis=1))
+        growth = xp.sqrt(self.diagonal(alpha).max(axis=1))
         return (alpha >= self.alpha) & ~(epsilon(alpha.dtype) * growth > SPECTRUM_ERROR)
 
 
@@ -86,42 +86,42 @@ def factorise(
     """
     eps, size = epsilon(alpha.dtype), len(gram.matrix)
     # An SVD can loop for ever on infinity. The caller's certificate shows the failure.
-    finite = jnp.isfinite(jnp.diagonal(gram.matrix).sum())
-    squares, penalty = jnp.where(finite, jnp.diagonal(gram.matrix), 0), alpha * gram.penalised
+    finite = xp.isfinite(xp.diagonal(gram.matrix).sum())
+    squares, penalty = xp.where(finite, xp.diagonal(gram.matrix), 0), alpha * gram.penalised
     empty = squares == 0
-    scale = lax.rsqrt(jnp.where(empty, 1, squares + penalty))
-    added = jnp.where(empty, 1, penalty * scale**2) + (0 if exact else _jitter(size, eps))
-    unit = _inverse_cholesky(gram.matrix * jnp.outer(scale, scale) + _diagonal(added))
+    scale = rsqrt(xp.where(empty, 1, squares + penalty))
+    added = xp.where(empty, 1, penalty * scale**2) + (0 if exact else _jitter(size, eps))
+    unit = _inverse_cholesky(gram.matrix * xp.outer(scale, scale) + _diagonal(added))
     rounding = eps + (CHOLESKY_ERROR * gram.noise + gram.cancelled) * scale**2 * ~empty
-    error = inner(jnp.sum(unit**2, axis=0), rounding)
-    basis, null = unit * jnp.where(empty, 0, scale)[None], _diagonal(empty.astype(alpha.dtype))
-    factor = Factor(basis, jnp.zeros_like(scale), alpha, null, error, jnp.array(False), empty.any())
+    error = inner(xp.sum(unit**2, axis=0), rounding)
+    basis, null = unit * xp.where(empty, 0, scale)[None], _diagonal(empty.astype(alpha.dtype))
+    factor = Factor(basis, xp.zeros_like(scale), alpha, null, error, xp.array(False), empty.any())
     if exact:
         needed = ~(error <= CHOLESKY_ERROR) | thorough
 
         def from_rows(_: Factor) -> Factor:
-            return _from_rows(gram._replace(matrix=jnp.where(finite, gram.matrix, 0)), alpha)
+            return _from_rows(gram._replace(matrix=xp.where(finite, gram.matrix, 0)), alpha)
 
         factor = only_if(needed, from_rows, factor)
     else:
-        factor = factor._replace(basis=jnp.where(jnp.isfinite(error), basis, _diagonal(scale)))
+        factor = factor._replace(basis=xp.where(xp.isfinite(error), basis, _diagonal(scale)))
     if not many:
         return factor
-    rotation, values, _ = lapack.svd(jnp.nan_to_num(factor.basis * gram.penalised[None]))
+    rotation, values, _ = lapack.svd(xp.nan_to_num(factor.basis * gram.penalised[None]))
     return factor._replace(basis=matmul(rotation.T, factor.basis), spectrum=values**2)
 
 
 def count_rank(gram: Gram, factor: Factor) -> Array:
     """The rank of `G`: from the null space if that was found, else as far as `G` resolves it."""
-    size, squares = len(gram.matrix), jnp.diagonal(gram.matrix)
-    nullity = (factor.null != 0).any(axis=1).sum(dtype=jnp.int32)
-    scale = divide(1, jnp.sqrt(squares))
+    size, squares = len(gram.matrix), xp.diagonal(gram.matrix)
+    nullity = (factor.null != 0).any(axis=1).sum(dtype=xp.int32)
+    scale = divide(1, xp.sqrt(squares))
     jitter = 4 * _jitter(size, epsilon(scale.dtype))
     unit = gram.matrix * scale[:, None] * scale[None] + _diagonal(jitter + 0 * scale)
     # Each eigenvalue well under the jitter adds 1 to this sum, and each well over it nothing.
-    unresolved = jnp.round(jitter * jnp.sum(_inverse_cholesky(unit) ** 2)).astype(jnp.int32)
+    unresolved = xp.round(jitter * xp.sum(_inverse_cholesky(unit) ** 2)).astype(xp.int32)
     known = (factor.alpha == 0) | (factor.error >= CHOLESKY_ERROR)
-    return size - jnp.where(known, nullity, unresolved)
+    return size - xp.where(known, nullity, unresolved)
 
 
 def _jitter(size: int, eps: float) -> float:
@@ -130,50 +130,45 @@ def _jitter(size: int, eps: float) -> float:
 
 
 def _diagonal(entries: Array) -> Array:
-    return jnp.where(jnp.eye(len(entries), dtype=bool), entries[None], 0)
-
-
-def _inverse_triangle(lower: Array) -> Array:
-    # LAPACK stores by columns, so solving for the transpose spares XLA a slow copy.
-    return lapack.solve_transposed(lower, jnp.eye(len(lower), dtype=lower.dtype)).T
+    return xp.where(xp.eye(len(entries), dtype=bool), entries[None], 0)
 
 
 def _inverse_cholesky(matrix: Array) -> Array:
-    return _inverse_triangle(lapack.cholesky(matrix))
+    return lapack.invert_lower(lapack.cholesky(matrix))
 
 
 def _from_rows(gram: Gram, alpha: Array) -> Factor:
     """A factor to the accuracy of a QR factorisation of `Z`."""
-    eps, squares = epsilon(alpha.dtype), jnp.diagonal(gram.matrix)
-    scale = lax.rsqrt(jnp.where(squares == 0, 1, squares))
+    eps, squares = epsilon(alpha.dtype), xp.diagonal(gram.matrix)
+    scale = rsqrt(xp.where(squares == 0, 1, squares))
     values, vectors = lapack.eigh(gram.matrix * scale[:, None] * scale[None])
-    lengths = jnp.sqrt(jnp.maximum(values, 0) + eps * jnp.maximum(values[-1], 1))
+    lengths = xp.sqrt(xp.maximum(values, 0) + eps * xp.maximum(values[-1], 1))
     second = gram.through(vectors.T * scale[None] / lengths[:, None])
-    values, turn = lapack.eigh(jnp.where(jnp.isfinite(jnp.trace(second)), second, 0))
-    root = jnp.sqrt(jnp.maximum(values, 0))[:, None] * inner(turn.T * lengths[None], vectors)
+    values, turn = lapack.eigh(xp.where(xp.isfinite(xp.trace(second)), second, 0))
+    root = xp.sqrt(xp.maximum(values, 0))[:, None] * inner(turn.T * lengths[None], vectors)
     _, singular, directions = lapack.svd(root)
 
-    rounding = RANK_ROUNDINGS * eps * jnp.maximum(singular[0], 1)
-    cutoff = rounding + jnp.sqrt(inner(directions**2, gram.noise * scale**2 * (squares > 0)))
+    rounding = RANK_ROUNDINGS * eps * xp.maximum(singular[0], 1)
+    cutoff = rounding + xp.sqrt(inner(directions**2, gram.noise * scale**2 * (squares > 0)))
     lost = singular <= cutoff
-    null = jnp.where(lost[:, None], directions, 0)
+    null = xp.where(lost[:, None], directions, 0)
     # Rounding gives every column a share in the null space, which a tiny column would magnify.
-    blur = jnp.where(lost, cutoff, 0).max() / jnp.where(lost, jnp.inf, singular).min()
-    involved = jnp.linalg.norm(null, axis=0) > jnp.minimum(blur, eps**0.5)
+    blur = xp.where(lost, cutoff, 0).max() / xp.where(lost, xp.inf, singular).min()
+    involved = xp.linalg.norm(null, axis=0) > xp.minimum(blur, eps**0.5)
     null = _orthonormal_rows(null * (scale * involved * gram.penalised)[None], lost)
 
     pinned = _orthonormal_rows(null * scale[None], (null != 0).any(axis=1))
-    kept = jnp.where(lost[:, None], 0, singular[:, None] * directions)
-    stacked = jnp.concatenate([kept, pinned, _diagonal(jnp.sqrt(alpha) * gram.penalised * scale)])
-    basis = _inverse_triangle(lapack.qr(stacked)[1].T) * scale[None]
+    kept = xp.where(lost[:, None], 0, singular[:, None] * directions)
+    stacked = xp.concatenate([kept, pinned, _diagonal(xp.sqrt(alpha) * gram.penalised * scale)])
+    basis = lapack.invert_lower(lapack.qr(stacked)[1].T) * scale[None]
     # The unpenalised bias moves with each null vector, so that the scores stay the same.
     bias = (1 - gram.penalised) * scale**2
     null -= matmul(null, gram.matrix) * bias[None]
-    error = jnp.asarray(CHOLESKY_ERROR, alpha.dtype)
-    return Factor(basis, jnp.zeros_like(scale), alpha, null, error, blur > CLEAR_RANK, lost.any())
+    error = xp.asarray(CHOLESKY_ERROR, alpha.dtype)
+    return Factor(basis, xp.zeros_like(scale), alpha, null, error, blur > CLEAR_RANK, lost.any())
 
 
 def _orthonormal_rows(rows: Array, used: Array) -> Array:
     """An orthonormal basis for the `used` rows, in the leading rows of the result."""
-    basis = lapack.qr(rows[jnp.argsort(~used)].T)[0].T
-    return jnp.where((jnp.arange(len(rows)) < used.sum())[:, None], basis, 0)
+    basis = lapack.qr(rows[xp.argsort(~used)].T)[0].T
+    return xp.where((xp.arange(len(rows)) < used.sum())[:, None], basis, 0)

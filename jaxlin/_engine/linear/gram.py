@@ -2,11 +2,12 @@
 
 import itertools
 
-import jax.numpy as jnp
 from jax import Array
 
+from jaxlin._arrays.control import take
+from jaxlin._arrays.namespace import answer_type, on_host, xp
 from jaxlin._arrays.precision import epsilon, inner, matmul
-from jaxlin._arrays.rows import fold_blocks, fold_chosen, gram_block, take
+from jaxlin._arrays.rows import fold_blocks, fold_chosen, gram_block
 from jaxlin._core.design import Design, block_rows, window
 from jaxlin._engine.linear.factor import Gram
 
@@ -17,7 +18,7 @@ LEAST_BLOCK = 2048
 
 
 def _panels(size: int) -> list[slice]:
-    count = min(max(size // PANEL, 1), 4)
+    count = 1 if on_host() else min(max(size // PANEL, 1), 4)
     edges = [size * index // count for index in range(count + 1)]
     return [slice(*pair) for pair in itertools.pairwise(edges)]
 
@@ -30,12 +31,12 @@ def _upper_tiles(rows: Array) -> list[Array]:
 def _mirror(tiles: list[Array], size: int) -> Array:
     places = range(len(_panels(size)))
     upper = dict(zip(itertools.combinations_with_replacement(places, 2), tiles, strict=True))
-    return jnp.block([[upper[i, j] if i <= j else upper[j, i].T for j in places] for i in places])
+    return xp.block([[upper[i, j] if i <= j else upper[j, i].T for j in places] for i in places])
 
 
 def column_gram(design: Design, weight: Array, *, few_rows: bool = False) -> Gram:
     """`Σ weight x xᵀ`. With `few_rows`, only rows of positive weight are read."""
-    root = jnp.sqrt(weight)
+    root = xp.sqrt(weight)
 
     def through(transform: Array | None) -> Array:
         def add(total: list[Array], rows: Array) -> list[Array]:
@@ -55,8 +56,10 @@ def column_gram(design: Design, weight: Array, *, few_rows: bool = False) -> Gra
 
             return fold_chosen(add_rows, total, root > 0, gram_block(design.width))
 
-        zeros = _upper_tiles(jnp.zeros((0, design.width), weight.dtype))
+        zeros = _upper_tiles(xp.zeros((0, design.width), weight.dtype))
         return _mirror(design.fold(add_few if few_rows else add_all, zeros, root), design.width)
 
-    noise = design.extend(weight.sum() * (epsilon(weight.dtype) * design.shift) ** 2, 0)
+    noise = design.extend(
+        weight.sum() * (epsilon(answer_type(weight.dtype)) * design.shift) ** 2, 0
+    )
     return Gram(through(None), through, design.penalised, noise)

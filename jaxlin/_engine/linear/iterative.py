@@ -6,9 +6,10 @@ transpose. The iteration runs on the shorter side: on the rows when the data is 
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxlin._arrays.control import while_loop
+from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import along, divide, epsilon
 from jaxlin._core.design import Design
 from jaxlin._engine.linear.kernel import CentredRows
@@ -36,7 +37,7 @@ class _Shifted(NamedTuple):
 
 
 def _dot(a: Array, b: Array) -> Array:
-    return jnp.sum(a * b, axis=-1, keepdims=True)
+    return xp.sum(a * b, axis=-1, keepdims=True)
 
 
 def _running(search: _Search) -> Array:
@@ -54,14 +55,14 @@ class IterativeFactor(NamedTuple):
     """The share of its length to which a solve brings the residual."""
 
     def null_part(self, vectors: Array) -> Array:
-        return jnp.zeros_like(vectors)
+        return xp.zeros_like(vectors)
 
     def _times(self, alpha: Array, vectors: Array) -> Array:
         design, penalty = self.design, alpha[:, None, None] * vectors
         if self.rows is not None:
             return self.rows.scores(self.rows.combine(vectors)) + penalty
         weight = self.weight[None, None]
-        scores = jnp.where(weight > 0, weight * design.scores(vectors), 0)
+        scores = xp.where(weight > 0, weight * design.scores(vectors), 0)
         return design.combine(scores) + along(design.penalised, penalty) * penalty
 
     def solve(self, alpha: Array, vectors: Array) -> Array:
@@ -78,18 +79,18 @@ class IterativeFactor(NamedTuple):
             image = self._times(alpha, search.direction)
             bend = _dot(search.direction, image)
             active = search.active & (bend > 0)
-            stride = jnp.where(active, divide(search.size, bend), 0)
+            stride = xp.where(active, divide(search.size, bend), 0)
             residual = search.residual - stride * image
             size = _dot(residual, scale * residual)
             active &= size > self.error**2 * first
-            direction = jnp.where(
+            direction = xp.where(
                 active, scale * residual + divide(size, search.size) * search.direction, 0
             )
             solution = search.solution + stride * search.direction
             return _Search(solution, residual, direction, size, active, search.steps + 1)
 
-        start = _Search(0 * wanted, wanted, scale * wanted, first, first > 0, jnp.int32(0))
-        last = lax.while_loop(_running, step, start)
+        start = _Search(0 * wanted, wanted, scale * wanted, first, first > 0, xp.int32(0))
+        last = while_loop(_running, step, start)
         return last.solution * length
 
     def solve_together(self, alpha: Array, vectors: Array) -> Array:
@@ -107,7 +108,7 @@ class IterativeFactor(NamedTuple):
                 state.ratios,
             )
             image = self._times(least, search.direction)
-            stride = jnp.where(search.active, divide(search.size, _dot(search.direction, image)), 0)
+            stride = xp.where(search.active, divide(search.size, _dot(search.direction, image)), 0)
             residual = search.residual - stride * image
             size = _dot(residual, residual)
             turn = divide(size, search.size)
@@ -116,7 +117,7 @@ class IterativeFactor(NamedTuple):
             )
             shrink = divide(old_ratio * old_stride, bottom)
             # A shift whose residual is far below the target is finished, before it underflows.
-            shrink = jnp.where(ratio**2 * search.size > (self.error**2 * first) / 100, shrink, 0)
+            shrink = xp.where(ratio**2 * search.size > (self.error**2 * first) / 100, shrink, 0)
             search = _Search(
                 search.solution + stride * shrink * state.directions,
                 residual,
@@ -128,15 +129,15 @@ class IterativeFactor(NamedTuple):
             directions = ratio * shrink * residual + turn * shrink**2 * state.directions
             return _Shifted(search, directions, (stride, turn), (ratio * shrink, ratio))
 
-        directions, ones = vectors + 0 * extra, jnp.ones_like(first + extra)
-        search = _Search(0 * directions, vectors, vectors, first, first > 0, jnp.int32(0))
-        start = _Shifted(search, directions, (jnp.ones_like(first), 0 * first), (ones, ones))
-        return lax.while_loop(lambda state: _running(state.search), step, start).search.solution
+        directions, ones = vectors + 0 * extra, xp.ones_like(first + extra)
+        search = _Search(0 * directions, vectors, vectors, first, first > 0, xp.int32(0))
+        start = _Shifted(search, directions, (xp.ones_like(first), 0 * first), (ones, ones))
+        return while_loop(lambda state: _running(state.search), step, start).search.solution
 
 
 def iterative_factor(
     design: Design, weight: Array, rows: CentredRows | None, alpha: Array
 ) -> IterativeFactor:
     # 1.4e-5 in float32 and 1e-11 in float64: as far as the iteration's own rounding allows.
-    error = jnp.asarray(epsilon(alpha.dtype) ** 0.7, alpha.dtype)
+    error = xp.asarray(epsilon(alpha.dtype) ** 0.7, alpha.dtype)
     return IterativeFactor(design, weight, rows, alpha, error)

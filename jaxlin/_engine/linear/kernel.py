@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._arrays.matrix import Matrix, combine_rows, times_rows
+from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import along, epsilon, inner, matmul
 from jaxlin._arrays.sharded import entries, is_split
 from jaxlin._arrays.sparse import is_matrix_free
@@ -27,7 +27,7 @@ class Kernel(NamedTuple):
 
 
 def make_kernel(design: Design, weight: Array) -> Kernel:
-    rows = jnp.where(weight[:, None] > 0, entries(design.X) - design.shift[None], 0)
+    rows = xp.where(weight[:, None] > 0, entries(design.X) - design.shift[None], 0)
     return Kernel(rows, inner(rows, rows))
 
 
@@ -53,7 +53,7 @@ class CentredRows(NamedTuple):
     def scores(self, w: Array) -> Array:
         """`w @ Z.T`."""
         scores, root = times_rows(w, self._rows), along(self.root, w)
-        return self.centre(jnp.where(root > 0, root * scores, 0))
+        return self.centre(xp.where(root > 0, root * scores, 0))
 
     def combine(self, coefficients: Array) -> Array:
         """`coefficients @ Z`."""
@@ -63,22 +63,22 @@ class CentredRows(NamedTuple):
         """`Z Zᵀ`, with a typical eigenvalue in place of the zero that centring causes."""
         assert self.kernel is not None
         products, root, unit = self.kernel.products, self.root, self.constant
-        raw, pull = jnp.diagonal(products) * root**2, root * times_rows(root * unit, products)
+        raw, pull = xp.diagonal(products) * root**2, root * times_rows(root * unit, products)
         level = inner(pull, unit)
-        typical = jnp.maximum(raw.sum() - level, 0) / jnp.sum(root > 0)
-        filler = unit * jnp.sqrt(jnp.where(typical > 0, typical, 1))
+        typical = xp.maximum(raw.sum() - level, 0) / xp.sum(root > 0)
+        filler = unit * xp.sqrt(xp.where(typical > 0, typical, 1))
         half = unit * (level + inner(filler, filler)) / 2 - pull
-        matrix = products * jnp.outer(root, root) + (jnp.outer(unit, half) + jnp.outer(half, unit))
+        matrix = products * xp.outer(root, root) + (xp.outer(unit, half) + xp.outer(half, unit))
 
         def through(transform: Array) -> Array:
             rows, extra = self.combine(transform), matmul(transform, filler)
-            return inner(rows, rows) + jnp.outer(extra, extra)
+            return inner(rows, rows) + xp.outer(extra, extra)
 
-        lost = epsilon(raw.dtype) * jnp.maximum(-2 * unit * half, 0)
-        return Gram(matrix, through, jnp.ones_like(lost), epsilon(raw.dtype) * lost, lost)
+        lost = epsilon(raw.dtype) * xp.maximum(-2 * unit * half, 0)
+        return Gram(matrix, through, xp.ones_like(lost), epsilon(raw.dtype) * lost, lost)
 
 
 def centred_rows(design: Design, weight: Array, kernel: Kernel | None) -> CentredRows:
     share = weight / weight.sum() * design.intercept
     offset = design.combine(share) if kernel is None else combine_rows(share, kernel.rows)
-    return CentredRows(design, kernel, jnp.sqrt(weight), offset[: design.features], jnp.sqrt(share))
+    return CentredRows(design, kernel, xp.sqrt(weight), offset[: design.features], xp.sqrt(share))

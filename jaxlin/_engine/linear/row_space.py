@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._arrays import lapack
+from jaxlin._arrays.control import only_if, take
+from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import epsilon, inner, matmul
-from jaxlin._arrays.rows import only_if
 from jaxlin._arrays.sharded import entries, is_split
 from jaxlin._core.design import Design
 
@@ -41,13 +41,13 @@ def row_space(design: Design, weight: Array) -> RowSpace:
     if features <= 1.5 * rows or is_split(design.X):
         return RowSpace(design, None)
     live = weight > 0
-    shifted = jnp.where(live[:, None], entries(design.X) - design.shift[None], 0)
+    shifted = xp.where(live[:, None], entries(design.X) - design.shift[None], 0)
     X, basis, error = _by_cholesky(shifted, live, design.intercept)
     X, basis = only_if(
         ~(error <= CHOLESKY_ERROR), lambda _: _by_qr(shifted, design.reach), (X, basis)
     )
     variance = matmul(weight / weight.sum(), X**2)
-    reduced = Design(X, jnp.zeros_like(variance), abs(X).max(axis=0), variance, design.intercept)
+    reduced = Design(X, xp.zeros_like(variance), abs(X).max(axis=0), variance, design.intercept)
     return RowSpace(reduced, basis)
 
 
@@ -55,21 +55,19 @@ def _by_cholesky(rows: Array, live: Array, intercept: bool) -> tuple[Array, Arra
     """The coordinates, the basis and its error, from the kernel: quick, but it squares the
     condition number."""
     mean = matmul(live / live.sum().astype(rows.dtype), rows) * intercept
-    centred = jnp.where(live[:, None], rows - mean[None], 0)
+    centred = xp.where(live[:, None], rows - mean[None], 0)
     kernel = inner(centred, centred)
-    typical = jnp.trace(kernel) / live.sum()
+    typical = xp.trace(kernel) / live.sum()
     # Centring and unweighted rows make the kernel singular in known directions, so fill those in.
-    filler = jnp.outer(live, live) * (intercept * typical / live.sum()) + jnp.diag(typical * ~live)
-    inverse = lapack.solve_lower(
-        lapack.cholesky(kernel + filler), jnp.eye(len(rows), dtype=rows.dtype)
-    )
+    filler = xp.outer(live, live) * (intercept * typical / live.sum()) + xp.diag(typical * ~live)
+    inverse = lapack.invert_lower(lapack.cholesky(kernel + filler))
     basis = matmul(inverse, centred)
-    coordinates = inner(kernel, inverse) + jnp.outer(live, inner(basis, mean))
-    return coordinates, basis, epsilon(rows.dtype) * typical * jnp.sum(inverse**2)
+    coordinates = inner(kernel, inverse) + xp.outer(live, inner(basis, mean))
+    return coordinates, basis, epsilon(rows.dtype) * typical * xp.sum(inverse**2)
 
 
 def _by_qr(rows: Array, reach: Array) -> tuple[Array, Array]:
     # Householder QR keeps small features accurate only if the large ones come first.
-    order = jnp.argsort(-reach)
+    order = xp.argsort(-reach)
     basis, triangle = lapack.qr(rows.T[order])
-    return triangle.T, jnp.zeros_like(basis).at[order].set(basis, unique_indices=True).T
+    return triangle.T, take(basis, xp.argsort(order)).T

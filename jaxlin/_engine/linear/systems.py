@@ -11,9 +11,9 @@ Arrays are `(K, T, ·)`: K alphas and T right-hand sides.
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
+from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import along, divide, inner
 from jaxlin._core.design import Design
 from jaxlin._engine.linear.factor import Factor
@@ -39,7 +39,7 @@ def solve_wide_saddle(
     design: Design, rows: CentredRows, factor: AnyFactor, alpha: Array, g: Array, h: Array
 ) -> Saddle:
     """The saddle system, through the kernel `Z Zᵀ`."""
-    total, root = jnp.sum(rows.root**2), rows.root[None, None]
+    total, root = xp.sum(rows.root**2), rows.root[None, None]
     pull = design.bias(g)[..., None]
     free = g[..., : design.features] - pull * rows.offset[None, None]
     wanted = rows.centre(root * h - rows.scores(free))
@@ -56,9 +56,7 @@ def solve_tall_constraints(
     design: Design, weight: Array, factor: Factor, g: Array, h: Array
 ) -> Saddle:
     """The saddle system at `alpha = 0`. Rows that repeat share their dual by weight."""
-    zero = jnp.zeros(1, g.dtype)
+    zero = xp.zeros(1, g.dtype)
     theta = factor.solve(zero, design.combine(along(weight, h) * h)) + factor.null_part(g)
     unmet = factor.solve(zero, along(design.penalised, g) * theta - g)
-    return Saddle(
-        theta, jnp.where(along(weight, h) > 0, along(weight, h) * design.scores(unmet), 0)
-    )
+    return Saddle(theta, xp.where(along(weight, h) > 0, along(weight, h) * design.scores(unmet), 0))

@@ -6,10 +6,10 @@ dampings of all lanes, each of which only rescales the coordinates.
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxlin._arrays.precision import inner, matmul
+from jaxlin._arrays.namespace import xp
+from jaxlin._arrays.precision import inner, matmul, rsqrt
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.design import Design
 from jaxlin._engine.linear.factor import Gram, factorise
@@ -42,8 +42,8 @@ def diagonal_curvature(design: Design, damping: Array) -> Array:
     """
     shared = design.variance.sum() / min(design.X.shape)
     alike = (damping[:, None] == 0) | (design.features >= len(design.X))
-    curvature = jnp.where(alike, shared, design.variance[None]) + damping[:, None]
-    return design.extend(jnp.where(curvature > 0, curvature, 1), 1)
+    curvature = xp.where(alike, shared, design.variance[None]) + damping[:, None]
+    return design.extend(xp.where(curvature > 0, curvature, 1), 1)
 
 
 def whiten(
@@ -54,9 +54,9 @@ def whiten(
     `gram` is that of the weighted columns, if the caller has it.
     """
     if is_matrix_free(design.X):
-        return Whitening(None, lax.rsqrt(diagonal_curvature(design, damping)))
+        return Whitening(None, rsqrt(diagonal_curvature(design, damping)))
     space, total = row_space(design, weight), weight.sum()
     if gram is None:
-        gram, total = column_gram(space.design, weight / total), jnp.ones_like(total)
+        gram, total = column_gram(space.design, weight / total), xp.ones_like(total)
     factor = factorise(gram, total * damping.min(), many=len(damping) > 1, exact=exact)
-    return Whitening(space.lift(factor.basis), jnp.sqrt(total / factor.diagonal(total * damping)))
+    return Whitening(space.lift(factor.basis), xp.sqrt(total / factor.diagonal(total * damping)))

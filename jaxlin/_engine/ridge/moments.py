@@ -16,8 +16,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._arrays import lapack
+from jaxlin._arrays.control import select_lanes
 from jaxlin._arrays.precision import RunningSum, accurate_sum, divide, epsilon, matmul
-from jaxlin._arrays.rows import fold_blocks, select_lanes
+from jaxlin._arrays.rows import fold_blocks
 from jaxlin._core.data import in_range
 from jaxlin._core.design import describe, window
 

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxlin._arrays.control import select_lanes, while_loop
 from jaxlin._arrays.matrix import Matrix
-from jaxlin._arrays.rows import select_lanes
+from jaxlin._arrays.namespace import on_host, xp
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.design import Design, describe, describe_sample
 from jaxlin._engine.linear.factor import Gram, factorise
@@ -56,7 +56,7 @@ class System:
             return work(self.factor_at(alpha[0]))
 
         def band(pending: Array) -> tuple[Array, Result]:
-            factor = factorise(gram, jnp.where(pending, alpha, jnp.inf).min(), many=True)
+            factor = factorise(gram, xp.where(pending, alpha, xp.inf).min(), many=True)
             return pending & (factor.serves(alpha) | (alpha == factor.alpha)), work(factor)
 
         def next_band(carry: tuple[Array, Result]) -> tuple[Array, Result]:
@@ -64,10 +64,14 @@ class System:
             served, new = band(pending)
             return pending & ~served, select_lanes(served, new, results)
 
-        everything = jnp.ones(len(alpha), bool)
-        shapes = jax.eval_shape(band, everything)[1]
-        blank = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
-        return lax.while_loop(lambda carry: carry[0].any(), next_band, (everything, blank))[1]
+        everything = xp.ones(len(alpha), bool)
+        if on_host():
+            served, results = band(everything)
+            first = ~served, results
+        else:
+            shapes = jax.eval_shape(band, everything)[1]
+            first = everything, jax.tree.map(lambda leaf: xp.zeros(leaf.shape, leaf.dtype), shapes)
+        return while_loop(lambda carry: carry[0].any(), next_band, first)[1]
 
 
 def wide_system(design: Design, weight: Array, alpha: Array, kernel: Kernel | None) -> System:
@@ -85,9 +89,9 @@ def make_system(X: Matrix, weight: Array, alpha: Array, *, intercept: bool) -> S
     # A shift only has to be near the mean, and the Gram matrix has the variances.
     design = describe_sample(X, weight, intercept=intercept)
     gram = column_gram(design, weight)
-    variance = jnp.diagonal(gram.matrix)[: design.features] / weight.sum()
+    variance = xp.diagonal(gram.matrix)[: design.features] / weight.sum()
     return System(
-        replace(design, variance=variance, reach=jnp.full_like(variance, jnp.inf)),
+        replace(design, variance=variance, reach=xp.full_like(variance, xp.inf)),
         weight,
         alpha,
         None,

@@ -9,14 +9,14 @@ batch well. Nothing guarantees it: the caller hands an unproved lane to the Newt
 from dataclasses import replace
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxlin._arrays import lapack
+from jaxlin._arrays.control import in_any_lane, map_groups, while_loop
 from jaxlin._arrays.device import lanes_at_once
 from jaxlin._arrays.matrix import combine_rows, times_rows
+from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import divide, epsilon, inner
-from jaxlin._arrays.rows import in_any_lane, map_groups
 from jaxlin._core.design import describe
 from jaxlin._core.result import Fit
 from jaxlin._engine.linear.kernel import make_kernel
@@ -41,24 +41,24 @@ class _Dual(NamedTuple):
     box: Box
 
     def residual(self, beta: Array) -> Array:
-        return self.y - jnp.sum(self.kernel * beta[None], axis=1)
+        return self.y - xp.sum(self.kernel * beta[None], axis=1)
 
     def project(self, beta: Array, guess: Array) -> tuple[Array, Array]:
         """A gradient step before its clip, and the bias that makes the clipped duals balance."""
-        rate = 1 / jnp.diagonal(self.kernel)
+        rate = 1 / xp.diagonal(self.kernel)
         moved = beta + rate * self.residual(beta)
         bias = self.box.balance(moved, rate, guess)
         return moved - rate * bias, bias
 
     def factorise(self, free: Array) -> Array:
-        identity = jnp.eye(len(free), dtype=self.kernel.dtype)
-        return lapack.cholesky(jnp.where(free[:, None] & free[None], self.kernel, identity))
+        identity = xp.eye(len(free), dtype=self.kernel.dtype)
+        return lapack.cholesky(xp.where(free[:, None] & free[None], self.kernel, identity))
 
     def solve(
         self, lower: Array, free: Array, scores: Array, total: Array | float
     ) -> tuple[Array, Array]:
         """The duals of the `free` rows that sum to `total`, and a bias, that give `scores`."""
-        sides = jnp.where(free[:, None], jnp.stack([scores, jnp.ones_like(scores)], axis=1), 0)
+        sides = xp.where(free[:, None], xp.stack([scores, xp.ones_like(scores)], axis=1), 0)
         beta, by_bias = lapack.solve_cholesky(lower, sides).T
         bias = divide(beta.sum() - total, by_bias.sum()) * self.box.intercept
         return beta - bias * by_bias, bias
@@ -79,14 +79,14 @@ def _iterate(dual: _Dual, wanted: Array, limit: Array) -> _Guess:
     box = dual.box
 
     def side_of(trial: Array) -> Array:
-        return jnp.where((trial <= box.low) | (box.low == box.high), -1, trial >= box.high)
+        return xp.where((trial <= box.low) | (box.low == box.high), -1, trial >= box.high)
 
     def step(old: _Guess) -> _Guess:
         # A dual that jumps from one bound to the other is what starts a cycle.
         side = side_of(old.trial)
-        side = jnp.where(old.settled, old.side, jnp.where(side * old.side < 0, 0, side))
+        side = xp.where(old.settled, old.side, xp.where(side * old.side < 0, 0, side))
         free = side == 0
-        held = jnp.where(free, 0, jnp.where(side < 0, box.low, box.high))
+        held = xp.where(free, 0, xp.where(side < 0, box.low, box.high))
         lower = dual.factorise(free)
         beta, bias = dual.solve(lower, free, dual.residual(held), -held.sum())
         beta += held
@@ -96,10 +96,10 @@ def _iterate(dual: _Dual, wanted: Array, limit: Array) -> _Guess:
         settled = old.settled | still | (side_of(trial) == side).all()
         return _Guess(beta, trial, bias, side, lower, old.steps + ~old.settled, settled)
 
-    zero = jnp.zeros_like(dual.y)
+    zero = xp.zeros_like(dual.y)
     trial, bias = dual.project(zero, zero[0])
-    first = _Guess(zero, trial, bias, zero.astype(int), 0 * dual.kernel, jnp.int32(0), ~wanted)
-    return lax.while_loop(
+    first = _Guess(zero, trial, bias, zero.astype(int), 0 * dual.kernel, xp.int32(0), ~wanted)
+    return while_loop(
         lambda guess: in_any_lane(~guess.settled & (guess.steps < limit)), step, first
     )
 
@@ -111,8 +111,8 @@ def solve(options: Options, task: Task, C: Array, goal: Goal) -> tuple[Fit, Arra
     design, live = describe(task.X, setup.weight, intercept=intercept), setup.weight > 0
     kernel = make_kernel(design, setup.weight)
     # Any column may be as long as the longest row, for all that the certificate knows.
-    squares = jnp.diagonal(kernel.products)
-    design = replace(design, variance=jnp.full_like(design.shift, squares.max()))
+    squares = xp.diagonal(kernel.products)
+    design = replace(design, variance=xp.full_like(design.shift, squares.max()))
     typical = squares.sum() / live.sum()
     # Balanced duals do not feel this constant, which fills in the direction that centring removed.
     filled = kernel.products + typical / live.sum() * intercept
@@ -121,12 +121,12 @@ def solve(options: Options, task: Task, C: Array, goal: Goal) -> tuple[Fit, Arra
         cost, wanted = lane
         costs, problem = cost * setup.weight, Problem(design, y, setup.weight, cost, squared)
         box = make_box(y, costs, intercept=intercept, squared=squared)
-        dual = _Dual(filled + jnp.diag(jnp.where(live, box.softness, typical)), y, box)
-        guess = _iterate(dual, wanted, jnp.minimum(goal.max_steps, STEP_LIMIT))
+        dual = _Dual(filled + xp.diag(xp.where(live, box.softness, typical)), y, box)
+        guess = _iterate(dual, wanted, xp.minimum(goal.max_steps, STEP_LIMIT))
         beta = box.clip(guess.beta)
         w = combine_rows(beta, kernel.rows)
         theta = design.extend(w, guess.bias)
-        shortfall = jnp.where(live, 1 - y * (times_rows(w, kernel.rows) + guess.bias), -1)
+        shortfall = xp.where(live, 1 - y * (times_rows(w, kernel.rows) + guess.bias), -1)
         off = y * shortfall - box.softness * beta
         drift = inner(off, dual.solve(guess.lower, guess.side == 0, off, 0.0)[0])
         steady = drift + eps**2 * len(y) / typical <= DRIFT**2 * eps * inner(w, w)
@@ -137,6 +137,6 @@ def solve(options: Options, task: Task, C: Array, goal: Goal) -> tuple[Fit, Arra
     theta, alpha, steps, steady = map_groups(solve_lane, (setup.costs, setup.open), together)
     model = design.to_model(theta)
     proof = certify(design, y, setup.weight, setup.costs, model, alpha, squared, kernel)
-    gap = jnp.where(steady, proof.gap, 1)
+    gap = xp.where(steady, proof.gap, 1)
     fit = report(setup, C, model, alpha, proof.objective, gap, steps, goal.tol, exhausted=~steady)
     return fit, ~setup.open | steady & fit.converged

@@ -12,9 +12,10 @@ are exact, and a small remainder. One pass over `X` serves all lanes.
 from dataclasses import replace
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxlin._arrays.control import map_groups, put_slice, take_slice
+from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import (
     RunningSum,
     divide,
@@ -75,13 +76,13 @@ def _plain_products(
         sizes = replace(design, X=design.X.map(abs), shift=-abs(design.shift))
         scores, sums = sizes.scores(abs(theta)), sizes.combine(dual)[:, : design.features]
     else:
-        design = replace(design, X=kernel.rows, shift=jnp.zeros_like(design.shift))
-        lengths, w = jnp.sqrt(jnp.diagonal(kernel.products)), theta[:, : design.features]
-        scores = jnp.outer(jnp.linalg.norm(w, axis=1), lengths) + abs(design.bias(theta))[:, None]
+        design = replace(design, X=kernel.rows, shift=xp.zeros_like(design.shift))
+        lengths, w = xp.sqrt(xp.diagonal(kernel.products)), theta[:, : design.features]
+        scores = xp.outer(xp.linalg.norm(w, axis=1), lengths) + abs(design.bias(theta))[:, None]
         sums = (inner(dual, lengths) / design.features**0.5)[:, None]
-    shortfall = jnp.where(live, 1 - y[None] * design.scores(theta), 0)
-    signed, unsigned = design.combine(jnp.stack([y[None] * dual, dual]))
-    errors = _Errors(jnp.where(live, eps * (1 + scores), 0), eps * sums, jnp.zeros_like(dual[:, 0]))
+    shortfall = xp.where(live, 1 - y[None] * design.scores(theta), 0)
+    signed, unsigned = design.combine(xp.stack([y[None] * dual, dual]))
+    errors = _Errors(xp.where(live, eps * (1 + scores), 0), eps * sums, xp.zeros_like(dual[:, 0]))
     return _Sums(shortfall, RunningSum(signed, 0 * signed), unsigned), errors
 
 
@@ -89,13 +90,13 @@ def _dense_products(
     design: Design, y: Array, weight: Array, theta: Array, dual: Array
 ) -> tuple[_Sums, _Errors]:
     eps = epsilon(theta.dtype)
-    bits = (jnp.finfo(theta.dtype).nmant + 1 - SUM_BITS) // 2
+    bits = (xp.finfo(theta.dtype).nmant + 1 - SUM_BITS) // 2
     bound = design.extend(power_of_two_above(design.reach), 1)[None]
     shift = design.extend(design.shift, 0)[None]
     terms = theta * bound
     term_bound = power_of_two_above(abs(terms).max(axis=1, keepdims=True))
     theta_high = leading_bits(terms, term_bound, bits) / bound
-    theta_parts = jnp.concatenate([theta_high, theta - theta_high])
+    theta_parts = xp.concatenate([theta_high, theta - theta_high])
     dual_bound = power_of_two_above(dual.max(axis=1, keepdims=True))
     lanes = len(theta)
 
@@ -104,9 +105,9 @@ def _dense_products(
     ) -> tuple[_Totals, Array]:
         def add_block(sums: _Sums, start: Array, fresh: Array) -> _Sums:
             size = len(fresh)
-            signs, live = (lax.dynamic_slice_in_dim(v, start, size)[None] for v in (y, weight > 0))
-            rows = design.extend(lax.dynamic_slice_in_dim(X, start, size), 1)
-            rows = jnp.where(live.T, rows, shift)
+            signs, live = (take_slice(v, start, size)[None] for v in (y, weight > 0))
+            rows = design.extend(take_slice(X, start, size), 1)
+            rows = xp.where(live.T, rows, shift)
             high = leading_bits(rows - shift, bound, bits)
             low = rows - (shift + high)
             scores = inner(theta_parts, high)
@@ -114,27 +115,27 @@ def _dense_products(
             alpha = window(dual, start, fresh)
             signed = signs * alpha
             signed_high = leading_bits(signed, dual_bound, bits)
-            pulls = matmul(jnp.concatenate([signed_high, signed - signed_high, alpha]), high)
+            pulls = matmul(xp.concatenate([signed_high, signed - signed_high, alpha]), high)
             pulls = pulls.reshape(3, lanes, -1)
             return _Sums(
-                lax.dynamic_update_slice_in_dim(sums.shortfall, shortfall, start, axis=1),
+                put_slice(sums.shortfall, start, shortfall, axis=1),
                 sums.signed.add(pulls[0], pulls[1] + matmul(signed, low)),
                 sums.unsigned + pulls[2],
             )
 
         size = min(block_rows(design.width), 2**SUM_BITS)
-        sums = fold_blocks(add_block, _Sums(jnp.zeros_like(dual), *totals), len(y), size)
+        sums = fold_blocks(add_block, _Sums(xp.zeros_like(dual), *totals), len(y), size)
         return (sums.signed, sums.unsigned), sums.shortfall
 
-    zero = jnp.zeros_like(theta)
+    zero = xp.zeros_like(theta)
     nothing = RunningSum(zero, zero), zero
     totals, shortfall = map_shards(sum_rows, nothing, design.X, y, weight, dual)
     sums = _Sums(shortfall, *totals)
     # Only the low bits' products were rounded, and `unsigned` left those bits out.
     low = 2.0**-bits * design.extend(design.reach, 1)
     score_error = eps * (abs(design.bias(theta)) / 2 + inner(abs(theta), low))
-    low = jnp.broadcast_to(low[: design.features], (lanes, design.features))
-    return sums, _Errors(score_error, eps * jnp.linalg.norm(dual, axis=1, keepdims=True) * low, low)
+    low = xp.broadcast_to(low[: design.features], (lanes, design.features))
+    return sums, _Errors(score_error, eps * xp.linalg.norm(dual, axis=1, keepdims=True) * low, low)
 
 
 def certify(
@@ -159,27 +160,27 @@ def certify(
         signed, score_error = running.value, error.shortfall
         problem = Problem(design, y, weight, cost, squared)
         share = divide(alpha, cost * weight)
-        share = share if squared else jnp.minimum(share, 1)
+        share = share if squared else xp.minimum(share, 1)
         imbalance = design.bias(signed)
-        rows = jnp.maximum(
+        rows = xp.maximum(
             problem.mismatch(shortfall - score_error, share),
             problem.mismatch(shortfall + score_error, share),
         )
         # Duals that do not quite balance are made to, by shrinking the heavier class's.
-        heavier = unsigned + jnp.sign(imbalance) * signed
-        shrink = jnp.minimum(divide(2 * abs(imbalance), design.bias(heavier)), 1)
-        moved = (jnp.sign(imbalance) * shrink * heavier / 2)[:features]
+        heavier = unsigned + xp.sign(imbalance) * signed
+        shrink = xp.minimum(divide(2 * abs(imbalance), design.bias(heavier)), 1)
+        moved = (xp.sign(imbalance) * shrink * heavier / 2)[:features]
         sum_error = error.signed + abs(imbalance) * error.mean
         distance = abs(theta[:features] - signed[:features] + moved) + sum_error
-        lost = jnp.where(y * imbalance > 0, alpha, 0) * (shortfall + score_error)
+        lost = xp.where(y * imbalance > 0, alpha, 0) * (shortfall + score_error)
         if squared:
-            lost -= jnp.where(y * imbalance > 0, alpha, 0) * share * (2 - shrink) / 4
-        gap = problem.total(rows) + shrink * lost.sum() + jnp.sum(distance**2) / 2
+            lost -= xp.where(y * imbalance > 0, alpha, 0) * share * (2 - shrink) / 4
+        gap = problem.total(rows) + shrink * lost.sum() + xp.sum(distance**2) / 2
         # A pairwise sum: `problem.total` favours speed over the last digits.
-        objective = problem.squared_norm(theta) / 2 + cost * jnp.sum(
+        objective = problem.squared_norm(theta) / 2 + cost * xp.sum(
             weight * problem.loss(shortfall)
         )
-        return objective, jnp.minimum(divide(gap, objective) + least_gap(dual.dtype), 1)
+        return objective, xp.minimum(divide(gap, objective) + least_gap(dual.dtype), 1)
 
-    objective, gap = lax.map(certify_lane, (costs, theta, dual, sums, errors))
+    objective, gap = map_groups(certify_lane, (costs, theta, dual, sums, errors), 1)
     return Certificate(objective, gap, sums.shortfall, sums.signed.value)

@@ -10,12 +10,13 @@ themselves and keep it.
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxlin._arrays import lapack
+from jaxlin._arrays.control import take, while_loop
+from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import epsilon, inner, matmul
-from jaxlin._arrays.rows import fold_chosen, gram_block, is_small, take
+from jaxlin._arrays.rows import fold_chosen, gram_block, is_small
 from jaxlin._core.design import Design
 from jaxlin._engine.svm.lagrangian import Problem
 
@@ -49,45 +50,45 @@ class Curvature(NamedTuple):
 
 
 def empty(rows: int, like: Array) -> Curvature:
-    width, one = len(like), jnp.ones((), like.dtype)
-    gram = jnp.zeros((width, width), like.dtype)
-    held = jnp.zeros(rows, bool)
-    return Curvature(gram, held, one, jnp.zeros_like(like), jnp.int32(0), FIRST_JITTER * one)
+    width, one = len(like), xp.ones((), like.dtype)
+    gram = xp.zeros((width, width), like.dtype)
+    held = xp.zeros(rows, bool)
+    return Curvature(gram, held, one, xp.zeros_like(like), xp.int32(0), FIRST_JITTER * one)
 
 
 def update(problem: Problem, old: Curvature, inside: Array) -> Curvature:
     design, dtype = problem.design, old.gram.dtype
-    held, fraction, turnover, rebuild = inside, old.fraction, old.turnover, jnp.array(True)
+    held, fraction, turnover, rebuild = inside, old.fraction, old.turnover, xp.array(True)
     if not is_small(len(inside)):
-        count = inside.sum(dtype=jnp.int32)
+        count = inside.sum(dtype=xp.int32)
         budget = max(SAMPLE_PER_FEATURE * design.width, SAMPLE_AT_LEAST)
         if not problem.squared and budget < len(inside):
-            fraction = jnp.minimum(1, budget / count.astype(dtype))
+            fraction = xp.minimum(1, budget / count.astype(dtype))
             held &= _lottery(len(inside), dtype) <= fraction
-            count = jnp.minimum(count, budget)
-        changes = (held != old.held).sum(dtype=jnp.int32)
+            count = xp.minimum(count, budget)
+        changes = (held != old.held).sum(dtype=xp.int32)
         rebuild = (changes >= count) | (turnover + changes > TURNOVER_LIMIT * count)
-        turnover = jnp.where(rebuild, 0, turnover + changes)
+        turnover = xp.where(rebuild, 0, turnover + changes)
 
     def add_changes(gram: Array, design: Design, *by_row: Array) -> Array:
         changed, held, weight = by_row
 
         def add_rows(gram: Array, index: Array, real: Array) -> Array:
             rows = design.rows(index, real)
-            signed = jnp.where(take(held, index), 1, -1) * take(weight, index)
+            signed = xp.where(take(held, index), 1, -1) * take(weight, index)
             return gram + matmul(rows.T * signed[None], rows)
 
         return fold_chosen(add_rows, gram, changed, gram_block(design.width))
 
     changed = held != (old.held & ~rebuild)
-    gram = design.fold(add_changes, jnp.where(rebuild, 0, old.gram), changed, held, problem.weight)
-    peak = jnp.maximum(jnp.where(rebuild, 0, old.peak), jnp.diagonal(gram))
+    gram = design.fold(add_changes, xp.where(rebuild, 0, old.gram), changed, held, problem.weight)
+    peak = xp.maximum(xp.where(rebuild, 0, old.peak), xp.diagonal(gram))
     return Curvature(gram, held, fraction, peak, turnover, old.jitter)
 
 
-def _lottery(rows: int, dtype: jnp.dtype) -> Array:
+def _lottery(rows: int, dtype: xp.dtype) -> Array:
     """A fixed, evenly spread number in [0, 1] for each row: multiples of the golden ratio."""
-    return (jnp.arange(rows, dtype=jnp.uint32) * jnp.uint32(0x9E3779B9)).astype(dtype) / 2.0**32
+    return (xp.arange(rows, dtype=xp.uint32) * xp.uint32(0x9E3779B9)).astype(dtype) / 2.0**32
 
 
 class _Search(NamedTuple):
@@ -109,8 +110,8 @@ def solve(
     idle = (1 - design.penalised) * (curvature.peak == 0)
     diagonal = design.penalised + scale * (prior + idle)
     jitter = scale * eps * curvature.jitter * curvature.peak
-    on_diagonal = jnp.eye(design.width, dtype=bool)
-    system = scale * curvature.gram + jnp.where(on_diagonal, (diagonal + jitter)[None], 0)
+    on_diagonal = xp.eye(design.width, dtype=bool)
+    system = scale * curvature.gram + xp.where(on_diagonal, (diagonal + jitter)[None], 0)
     factor = lapack.cholesky(system)
 
     def times_system(vector: Array) -> Array:
@@ -137,11 +138,11 @@ def solve(
     step = lapack.solve_cholesky(factor, -slope)
     decrement = -inner(slope, step)
     distorted = inner(jitter * step, step) > JITTER_SHARE * decrement
-    search = lax.while_loop(
+    search = while_loop(
         lambda s: distorted & (s.products < CG_LIMIT) & (s.size > CG_REDUCTION * decrement),
         improve,
-        _Search(0 * step, -slope, step, decrement, jnp.int32(0)),
+        _Search(0 * step, -slope, step, decrement, xp.int32(0)),
     )
-    failed = ~jnp.isfinite(decrement)
-    step = jnp.where(failed, 0, jnp.where(search.products > 0, search.step, step))
-    return step, curvature._replace(jitter=curvature.jitter * jnp.where(failed, JITTER_GROWTH, 1))
+    failed = ~xp.isfinite(decrement)
+    step = xp.where(failed, 0, xp.where(search.products > 0, search.step, step))
+    return step, curvature._replace(jitter=curvature.jitter * xp.where(failed, JITTER_GROWTH, 1))

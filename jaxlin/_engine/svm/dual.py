@@ -6,11 +6,11 @@ With the kernel `K`, the dual minimises `½ betaᵀ (K + softness) beta - y · b
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxlin._arrays.control import in_any_lane, while_loop
+from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import divide, epsilon
-from jaxlin._arrays.rows import in_any_lane
 
 # The search for the bias ends within this many evaluations, even on NaN.
 SEARCH_LIMIT = 50
@@ -33,7 +33,7 @@ class Box(NamedTuple):
     intercept: bool
 
     def clip(self, beta: Array) -> Array:
-        return jnp.clip(beta, self.low, self.high)
+        return xp.clip(beta, self.low, self.high)
 
     def is_free(self, beta: Array) -> Array:
         return (beta > self.low) & (beta < self.high)
@@ -44,32 +44,32 @@ class Box(NamedTuple):
         The sum falls with the bias in straight pieces, so Newton's method in a bracket finds it.
         """
         if not self.intercept:
-            return jnp.zeros_like(guess)
+            return xp.zeros_like(guess)
         eps = epsilon(beta.dtype)
 
         def refine(old: _Bracket) -> _Bracket:
             trial = beta - rate * old.bias
-            total, slope = self.clip(trial).sum(), jnp.where(self.is_free(trial), rate, 0).sum()
-            below = jnp.where(total > 0, old.bias, old.below)
-            above = jnp.where(total > 0, old.above, old.bias)
-            move = divide(total, slope, jnp.inf)
+            total, slope = self.clip(trial).sum(), xp.where(self.is_free(trial), rate, 0).sum()
+            below = xp.where(total > 0, old.bias, old.below)
+            above = xp.where(total > 0, old.above, old.bias)
+            move = divide(total, slope, xp.inf)
             # Newton's method can bounce between the two ends of the bracket for ever.
-            new = jnp.where(abs(move) < (above - below) / 2, old.bias + move, (below + above) / 2)
+            new = xp.where(abs(move) < (above - below) / 2, old.bias + move, (below + above) / 2)
             found = old.found | ~(abs(total) > BALANCE * eps * abs(self.clip(trial)).sum())
             found |= new == old.bias
             return _Bracket(
-                jnp.where(found, old.bias, new), below, above, found, old.evaluations + 1
+                xp.where(found, old.bias, new), below, above, found, old.evaluations + 1
             )
 
         reach = (abs(beta) + self.high - self.low) / rate
-        first = _Bracket(guess, -reach.max(), reach.max(), jnp.array(False), jnp.int32(0))
-        return lax.while_loop(
+        first = _Bracket(guess, -reach.max(), reach.max(), xp.array(False), xp.int32(0))
+        return while_loop(
             lambda at: in_any_lane(~at.found & (at.evaluations < SEARCH_LIMIT)), refine, first
         ).bias
 
 
 def make_box(y: Array, costs: Array, *, intercept: bool, squared: bool) -> Box:
     # No dual of the squared hinge reaches this bound, or the zero model would do better.
-    bound = y * (4 * jnp.sqrt(costs) * jnp.sqrt(costs.sum()) if squared else costs)
+    bound = y * (4 * xp.sqrt(costs) * xp.sqrt(costs.sum()) if squared else costs)
     softness = divide(0.5, costs) * squared
-    return Box(jnp.minimum(bound, 0), jnp.maximum(bound, 0), softness, intercept)
+    return Box(xp.minimum(bound, 0), xp.maximum(bound, 0), softness, intercept)

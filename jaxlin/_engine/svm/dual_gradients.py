@@ -14,12 +14,12 @@ from functools import partial
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxlin._arrays.control import in_any_lane, only_if, scan, select_lanes, while_loop
 from jaxlin._arrays.matrix import combine_rows, map_values, times_rows
+from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import divide, epsilon
-from jaxlin._arrays.rows import in_any_lane, only_if, select_lanes
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.design import Design, describe
 from jaxlin._core.model import Linear
@@ -96,7 +96,7 @@ class _Lane(NamedTuple):
 
 
 def _dot(a: Array, b: Array) -> Array:
-    return jnp.sum(a * b)
+    return xp.sum(a * b)
 
 
 def _kernel_product(
@@ -104,7 +104,7 @@ def _kernel_product(
 ) -> Array:
     """`(K + softness) beta` for balanced duals, with the rows centred on their mean."""
     if kernel is None:
-        scores = jnp.where(weight > 0, times_rows(combine_rows(beta, design.X), design.X), 0)
+        scores = xp.where(weight > 0, times_rows(combine_rows(beta, design.X), design.X), 0)
     else:
         scores = times_rows(beta, kernel.products)
     return scores - design.intercept * _dot(scores, weight) / weight.sum() + softness * beta
@@ -115,26 +115,26 @@ def _gap_and_target(
 ) -> tuple[Array, Array]:
     """The relative gap of feasible duals and their model, and how small it should get."""
     y, share = problem.y, divide(abs(beta), problem.cost * problem.weight)
-    shortfall = jnp.where(problem.weight > 0, y * (residual + box.softness * beta), 0)
+    shortfall = xp.where(problem.weight > 0, y * (residual + box.softness * beta), 0)
     squared_norm = abs(_dot(beta, y * (1 - shortfall) - bias))
     objective = squared_norm / 2 + problem.total(problem.loss(shortfall))
     target = goal.target(squared_norm, objective)
     widened = shortfall - (0 if problem.squared else MARGIN_SLACK * target) * (1 - shortfall)
     gaps = (problem.total(problem.mismatch(rows, share)) for rows in (shortfall, widened))
-    return jnp.minimum(*gaps) / objective, target
+    return xp.minimum(*gaps) / objective, target
 
 
 def _combine(
     old: _Loop, jump: Array, image: Array, rate: Array, free: Array
 ) -> tuple[Array, Array]:
     """The best move in the plane of `jump` and the last move, and its image."""
-    pull, downhill = jnp.where(free, 0, 1 / rate), jump / rate
+    pull, downhill = xp.where(free, 0, 1 / rate), jump / rate
     bent = image + pull * jump
     along_jump, across = _dot(jump, bent), _dot(old.move, bent)
     along_move = _dot(old.move, old.move_image + pull * old.move)
     slope, old_slope = _dot(jump, downhill), _dot(old.move, downhill)
     turn = divide(across, along_move)
-    bend = jnp.maximum(along_jump - turn * across, epsilon(rate.dtype) ** 0.5 * along_jump)
+    bend = xp.maximum(along_jump - turn * across, epsilon(rate.dtype) ** 0.5 * along_jump)
     stride = divide(slope - turn * old_slope, bend)
     momentum = divide(old_slope, along_move) - turn * stride
     return stride * jump + momentum * old.move, stride * image + momentum * old.move_image
@@ -152,25 +152,25 @@ def _descend(
     times_kernel = partial(_kernel_product, problem.design, kernel, problem.weight, box.softness)
     bias = start.bias
     beta = box.clip(start.beta - rate * box.balance(start.beta, rate, 0 * bias))
-    limit = jnp.int32(goal.max_steps)
+    limit = xp.int32(goal.max_steps)
 
     def step(old: _Loop) -> _Loop:
         # Balancing the jump, not its sum with the duals, leaves no imbalance for a long stride
         # to amplify.
         room = box._replace(low=box.low - old.beta, high=box.high - old.beta)
-        shift = room.balance(rate * old.residual, rate, jnp.zeros_like(bias))
+        shift = room.balance(rate * old.residual, rate, xp.zeros_like(bias))
         residual, trial = old.residual - shift, rate * (old.residual - shift)
         jump = room.clip(trial)
         image = times_kernel(jump)
 
         def judge(best: _Answer) -> _Answer:
-            at_bound = jnp.where(trial <= room.low, box.low, box.high)
-            beta = jnp.where(room.is_free(trial), box.clip(old.beta + jump), at_bound)
+            at_bound = xp.where(trial <= room.low, box.low, box.high)
+            beta = xp.where(room.is_free(trial), box.clip(old.beta + jump), at_bound)
             bias = old.bias + shift
             gap, target = _gap_and_target(problem, box, goal, beta, residual - image, bias)
             steps, met = old.steps + 1, gap <= GAP_SHARE * goal.tol
-            deadline = jnp.where(met, jnp.minimum(best.deadline, 4 * steps + 50), best.deadline)
-            done = (gap <= GAP_SHARE * target) | (steps >= deadline) | ~(gap < jnp.inf)
+            deadline = xp.where(met, xp.minimum(best.deadline, 4 * steps + 50), best.deadline)
+            done = (gap <= GAP_SHARE * target) | (steps >= deadline) | ~(gap < xp.inf)
             new = _Answer(beta, bias, gap, steps, deadline, done)
             return select_lanes(gap < best.gap, new, best._replace(steps=steps, done=done))
 
@@ -187,21 +187,21 @@ def _descend(
             answer,
         )
 
-    residual, zero = (problem.y - bias) - times_kernel(beta), jnp.int32(0)
-    answer = _Answer(beta, bias, jnp.full_like(bias, jnp.inf), zero, limit, ~wanted)
+    residual, zero = (problem.y - bias) - times_kernel(beta), xp.int32(0)
+    answer = _Answer(beta, bias, xp.full_like(bias, xp.inf), zero, limit, ~wanted)
     first = _Loop(beta, residual, bias, 0 * beta, 0 * beta, zero, answer)
-    return lax.while_loop(lambda loop: in_any_lane(~loop.answer.done), step, first).answer
+    return while_loop(lambda loop: in_any_lane(~loop.answer.done), step, first).answer
 
 
 def _squared_lengths(design: Design, kernel: Kernel | None, weight: Array) -> Array:
     """The kernel's diagonal, kept away from zero."""
     X, mean = design.X, design.shift
     if kernel is None:
-        squares = times_rows(jnp.ones_like(mean), map_values(jnp.square, X))
-        lengths = jnp.where(weight > 0, squares - 2 * times_rows(mean, X) + _dot(mean, mean), 0)
+        squares = times_rows(xp.ones_like(mean), map_values(xp.square, X))
+        lengths = xp.where(weight > 0, squares - 2 * times_rows(mean, X) + _dot(mean, mean), 0)
     else:
-        lengths = jnp.diagonal(kernel.products)
-    return jnp.maximum(lengths, 0.1 * design.variance.sum())
+        lengths = xp.diagonal(kernel.products)
+    return xp.maximum(lengths, 0.1 * design.variance.sum())
 
 
 def solve(options: Options, task: Task, C: Array, goal: Goal) -> tuple[Fit, Array]:
@@ -213,7 +213,7 @@ def solve(options: Options, task: Task, C: Array, goal: Goal) -> tuple[Fit, Arra
     lengths = _squared_lengths(design, kernel, setup.weight)
 
     offset = centred_rows(design, setup.weight, kernel).offset
-    limit = jnp.minimum(goal.max_steps, WIDE_STEPS if is_wide(task.X) else TALL_STEPS)
+    limit = xp.minimum(goal.max_steps, WIDE_STEPS if is_wide(task.X) else TALL_STEPS)
 
     def solve_lane(path: _Path, inputs: tuple[Array, Array]) -> tuple[_Path, _Lane]:
         cost, wanted = inputs[0], inputs[1] & ~path.abandoned
@@ -237,22 +237,22 @@ def solve(options: Options, task: Task, C: Array, goal: Goal) -> tuple[Fit, Arra
             new = _Lane(end.beta, end.bias, *answer, old.steps + end.steps, old.rounds + 1)
             return select_lanes(is_pending(old), new, old)
 
-        reach = jnp.minimum(divide(cost - path.cost, path.cost - path.older_cost), LONGEST_REACH)
-        beta, none = path.beta + reach * (path.beta - path.older_beta), jnp.int32(0)
+        reach = xp.minimum(divide(cost - path.cost, path.cost - path.older_cost), LONGEST_REACH)
+        beta, none = path.beta + reach * (path.beta - path.older_beta), xp.int32(0)
         blank = Linear(0 * design.shift, zero), 0 * y, costs.sum(), zero + 1
         lane = _Lane(beta, path.bias, *blank, none, none)
-        lane = lax.while_loop(lambda lane: in_any_lane(is_pending(lane)), run_round, lane)
+        lane = while_loop(lambda lane: in_any_lane(is_pending(lane)), run_round, lane)
         onward = _Path(lane.beta, cost, path.beta, path.cost, lane.bias, path.abandoned)
         path = select_lanes((lane.gap < 1) & (cost > path.cost), onward, path)
         slow = (lane.steps >= limit) & (limit < goal.max_steps) & ~(lane.gap <= goal.tol)
         return path._replace(abandoned=path.abandoned | slow), lane
 
-    order, zero = jnp.argsort(setup.costs), jnp.zeros((), y.dtype)
-    level = intercept * jnp.sign(_dot(y, setup.weight))
-    start = _Path(0 * y, zero, 0 * y, zero, level, jnp.array(False))
-    lanes = lax.scan(solve_lane, start, (setup.costs[order], setup.open[order]))[1]
+    order, zero = xp.argsort(setup.costs), xp.zeros((), y.dtype)
+    level = intercept * xp.sign(_dot(y, setup.weight))
+    start = _Path(0 * y, zero, 0 * y, zero, level, xp.array(False))
+    lanes = scan(solve_lane, start, (setup.costs[order], setup.open[order]))[1]
     _, _, model, alpha, objective, gap, steps, _ = jax.tree.map(
-        lambda leaf: leaf[jnp.argsort(order)], lanes
+        lambda leaf: leaf[xp.argsort(order)], lanes
     )
     fit = report(
         setup,

@@ -16,9 +16,10 @@ with `X`.
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxlin._arrays.control import put, while_loop
+from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import epsilon, inner
 from jaxlin._core.design import Design
 
@@ -45,18 +46,18 @@ class Problem:
     squared: bool
 
     def clip(self, trial: Array) -> Array:
-        return jnp.maximum(trial, 0) if self.squared else jnp.clip(trial, 0, 1)
+        return xp.maximum(trial, 0) if self.squared else xp.clip(trial, 0, 1)
 
     def inside(self, trial: Array) -> Array:
         """The rows that give the smooth problem its curvature."""
         return trial > 0 if self.squared else (trial > 0) & (trial < 1)
 
     def loss(self, shortfall: Array) -> Array:
-        return jnp.maximum(shortfall, 0) ** (2 if self.squared else 1)
+        return xp.maximum(shortfall, 0) ** (2 if self.squared else 1)
 
     def mismatch(self, shortfall: Array, share: Array) -> Array:
         """Each row's part of the duality gap, for a unit cost. It is never negative."""
-        excess, room = jnp.maximum(shortfall, 0), jnp.maximum(-shortfall, 0)
+        excess, room = xp.maximum(shortfall, 0), xp.maximum(-shortfall, 0)
         return share * room + ((excess - share / 2) ** 2 if self.squared else excess * (1 - share))
 
     def total(self, by_row: Array) -> Array:
@@ -64,16 +65,16 @@ class Problem:
 
     def totals(self, *by_row: Array) -> Array:
         """Several totals in one reduction, which XLA runs in less time than they take apart."""
-        return self.cost * jnp.stack([self.weight * values for values in by_row]).sum(axis=1)
+        return self.cost * xp.stack([self.weight * values for values in by_row]).sum(axis=1)
 
     def squared_norm(self, theta: Array) -> Array:
-        return jnp.sum(theta[: self.design.features] ** 2)
+        return xp.sum(theta[: self.design.features] ** 2)
 
     def objective(self, theta: Array, shortfall: Array) -> Array:
         return self.squared_norm(theta) / 2 + self.total(self.loss(shortfall))
 
     def margins(self, theta: Array) -> Array:
-        return jnp.where(self.weight > 0, self.y * self.design.scores(theta), 0)
+        return xp.where(self.weight > 0, self.y * self.design.scores(theta), 0)
 
 
 class Iterate(NamedTuple):
@@ -87,18 +88,18 @@ class Iterate(NamedTuple):
 
 def first_stiffness(problem: Problem) -> Array:
     variance = problem.design.variance
-    typical = jnp.exp(jnp.log(jnp.where(variance > 0, variance, 1)).mean())
+    typical = xp.exp(xp.log(xp.where(variance > 0, variance, 1)).mean())
     spread = problem.cost * problem.weight.sum() * typical
-    return jnp.minimum(2.0 if problem.squared else 0.9, FIRST_CONDITION / spread)
+    return xp.minimum(2.0 if problem.squared else 0.9, FIRST_CONDITION / spread)
 
 
 def restart(
     problem: Problem, theta: Array, shortfall: Array, multiplier: Array, stiffness: Array
 ) -> Iterate:
     """Begin a smooth problem. Rows of zero weight stay outside the margin for good."""
-    shortfall = jnp.where(problem.weight > 0, shortfall, -1)
+    shortfall = xp.where(problem.weight > 0, shortfall, -1)
     if problem.squared:
-        stiffness = jnp.minimum(stiffness, 2)
+        stiffness = xp.minimum(stiffness, 2)
     kept = multiplier * (1 - stiffness / 2) if problem.squared else multiplier
     return Iterate(theta, shortfall, kept + stiffness * shortfall, multiplier, stiffness)
 
@@ -108,9 +109,9 @@ def update_multipliers(problem: Problem, point: Iterate, wanted: Array, growth: 
     share = problem.clip(point.trial)
     new = restart(problem, point.theta, point.shortfall, share, point.stiffness * growth)
     return point._replace(
-        trial=jnp.where(wanted, new.trial, point.trial),
-        multiplier=jnp.where(wanted, share, point.multiplier),
-        stiffness=jnp.where(wanted, new.stiffness, point.stiffness),
+        trial=xp.where(wanted, new.trial, point.trial),
+        multiplier=xp.where(wanted, share, point.multiplier),
+        stiffness=xp.where(wanted, new.stiffness, point.stiffness),
     )
 
 
@@ -169,30 +170,30 @@ def descend(
         trial = point.trial - length * rate
         moved, bent = problem.totals(
             (problem.clip(trial) - share) * change,
-            jnp.where(problem.inside(trial), rate * change, 0),
+            xp.where(problem.inside(trial), rate * change, 0),
         )
         derivative, curvature = start + length * bend - moved, bend + bent
-        below = jnp.where(derivative < 0, length, bracket.below)
-        above = jnp.where(derivative < 0, bracket.above, length)
-        root = length - jnp.where(derivative == 0, 0, derivative / curvature)
-        bracketed = (root >= below) & (root <= above) & (root > 0) & (root < jnp.inf)
-        guess = jnp.where(above == jnp.inf, below * SEARCH_STRIDE, jnp.sqrt(below * above))
-        guess = jnp.where(below == 0, above / SEARCH_STRIDE, guess)
+        below = xp.where(derivative < 0, length, bracket.below)
+        above = xp.where(derivative < 0, bracket.above, length)
+        root = length - xp.where(derivative == 0, 0, derivative / curvature)
+        bracketed = (root >= below) & (root <= above) & (root > 0) & (root < xp.inf)
+        guess = xp.where(above == xp.inf, below * SEARCH_STRIDE, xp.sqrt(below * above))
+        guess = xp.where(below == 0, above / SEARCH_STRIDE, guess)
         found = bracketed & (abs(root - length) <= SEARCH_TOLERANCE * length)
         found &= abs(derivative) <= SEARCH_TOLERANCE * -start
-        length = jnp.where(bracketed, root, guess)
+        length = xp.where(bracketed, root, guess)
         return _Bracket(length, below, above, found, bracket.evaluations + 1)
 
     def searching(bracket: _Bracket) -> Array:
         return (start < 0) & ~bracket.found & (bracket.evaluations < SEARCH_LIMIT)
 
-    one = jnp.ones_like(start)
-    first = _Bracket(one, 0 * one, jnp.inf * one, jnp.array(False), jnp.int32(0))
-    last = lax.while_loop(searching, refine, first)
-    length = jnp.where(last.found, last.length, last.below)
+    one = xp.ones_like(start)
+    first = _Bracket(one, 0 * one, xp.inf * one, xp.array(False), xp.int32(0))
+    last = while_loop(searching, refine, first)
+    length = xp.where(last.found, last.length, last.below)
 
     def move(values: Array, by: Array) -> Array:
-        return jnp.where(length > 0, values + length * by, values)
+        return xp.where(length > 0, values + length * by, values)
 
     moved = point._replace(
         theta=move(point.theta, direction),
@@ -210,7 +211,7 @@ def polish(
         return theta, share
     if problem.design.intercept:
         move, share = _middle_of_flat_bias(problem, shortfall, share)
-        theta, shortfall = theta.at[-1].add(move), shortfall - problem.y * move
+        theta, shortfall = put(theta, -1, theta[-1] + move), shortfall - problem.y * move
     return theta * _best_scale(problem, theta, shortfall, doubt), share
 
 
@@ -221,14 +222,14 @@ def _middle_of_flat_bias(problem: Problem, shortfall: Array, share: Array) -> tu
     rounding = 8 * epsilon(share.dtype) * problem.total(share)
     flat = (abs(problem.total(problem.y * inside)) <= rounding) & (low < high)
     at_bounds = flat & (problem.total(abs(share - inside)) <= 8 * rounding)
-    return jnp.where(flat, (low + high) / 2, 0), jnp.where(at_bounds, inside, share)
+    return xp.where(flat, (low + high) / 2, 0), xp.where(at_bounds, inside, share)
 
 
 def bias_interval(y: Array, weight: Array, shortfall: Array, inside: Array) -> tuple[Array, Array]:
     """The moves of the bias that keep every row on its side of the margin."""
     kink, caps = y * shortfall, inside == (y > 0)
-    low = jnp.where((weight > 0) & ~caps, kink, -jnp.inf).max()
-    high = jnp.where((weight > 0) & caps, kink, jnp.inf).min()
+    low = xp.where((weight > 0) & ~caps, kink, -xp.inf).max()
+    high = xp.where((weight > 0) & caps, kink, xp.inf).min()
     return low, high
 
 
@@ -244,7 +245,7 @@ def _best_scale(problem: Problem, theta: Array, shortfall: Array, doubt: Array |
     whole objective. Scaling the model up by a few roundings clears it."""
     design, eps = problem.design, epsilon(theta.dtype)
     w = theta[: design.features]
-    size = 1 + jnp.sqrt(inner(w**2, design.variance)) + abs(inner(w, design.shift))
+    size = 1 + xp.sqrt(inner(w**2, design.variance)) + abs(inner(w, design.shift))
     rounding = 2 * eps * size * doubt
 
     def objective(growth: Array) -> Array:
@@ -255,10 +256,10 @@ def _best_scale(problem: Problem, theta: Array, shortfall: Array, doubt: Array |
         value = objective(ladder.next_growth)
         better = value < ladder.least * (1 - 8 * eps * size)
         return _Ladder(
-            jnp.where(better, ladder.next_growth, ladder.growth),
-            jnp.where(better, value, ladder.least),
-            jnp.where(better, jnp.maximum(2 * ladder.next_growth, 1.5 * rounding), -1),
+            xp.where(better, ladder.next_growth, ladder.growth),
+            xp.where(better, value, ladder.least),
+            xp.where(better, xp.maximum(2 * ladder.next_growth, 1.5 * rounding), -1),
         )
 
-    first = _Ladder(0 * rounding, jnp.inf * jnp.ones_like(rounding), 0 * rounding)
-    return 1 + lax.while_loop(lambda ladder: ladder.next_growth >= 0, try_more, first).growth
+    first = _Ladder(0 * rounding, xp.inf * xp.ones_like(rounding), 0 * rounding)
+    return 1 + while_loop(lambda ladder: ladder.next_growth >= 0, try_more, first).growth

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._arrays.matrix import Matrix
+from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import divide, epsilon
 from jaxlin._core.data import in_range
 from jaxlin._core.model import Linear
@@ -47,7 +47,7 @@ class Goal(NamedTuple):
         if self.accuracy is None:
             return self.tol
         least = epsilon(self.tol.dtype) ** 1.5
-        return jnp.clip(self.accuracy * squared_norm / objective, least, self.tol)
+        return xp.clip(self.accuracy * squared_norm / objective, least, self.tol)
 
 
 class Setup(NamedTuple):
@@ -73,7 +73,7 @@ def prepare(task: Task, C: Array, *, intercept: bool) -> Setup:
     positive, negative = (live & (y > 0)).any(), (live & (y < 0)).any()
     only_label = (positive.astype(y.dtype) - negative.astype(y.dtype)) * intercept
     return Setup(
-        relative * (rows / relative.sum()), jnp.where(valid, C, 1) / rows, valid, only_label
+        relative * (rows / relative.sum()), xp.where(valid, C, 1) / rows, valid, only_label
     )
 
 
@@ -86,9 +86,9 @@ class Start(NamedTuple):
     def at(self, setup: Setup, squared: bool) -> tuple[Linear, Array]:
         """The model, and duals that are feasible for these lanes. NaN starts cold."""
         limit = setup.costs[:, None] * setup.weight[None]
-        dual = jnp.nan_to_num(self.dual) * limit.sum(axis=1, keepdims=True)
-        dual = jnp.where(limit > 0, jnp.clip(dual, 0, jnp.inf if squared else limit), 0)
-        return Linear(jnp.nan_to_num(self.model.w), jnp.nan_to_num(self.model.b)), dual
+        dual = xp.nan_to_num(self.dual) * limit.sum(axis=1, keepdims=True)
+        dual = xp.where(limit > 0, xp.clip(dual, 0, xp.inf if squared else limit), 0)
+        return Linear(xp.nan_to_num(self.model.w), xp.nan_to_num(self.model.b)), dual
 
 
 def balanced(y: Array, dual: Array, limit: Array | float) -> Array:
@@ -97,17 +97,15 @@ def balanced(y: Array, dual: Array, limit: Array | float) -> Array:
     Duals between their bounds take up the difference if they can, so that the others stay exactly
     at theirs. Failing that, the heavier class shrinks.
     """
-    signs, room = y[None], jnp.minimum(dual, limit - dual)
+    signs, room = y[None], xp.minimum(dual, limit - dual)
     positive, negative = (
-        jnp.where(side, dual, 0).sum(axis=1, keepdims=True) for side in (signs > 0, signs < 0)
+        xp.where(side, dual, 0).sum(axis=1, keepdims=True) for side in (signs > 0, signs < 0)
     )
     share = divide(
-        jnp.sum(signs * dual, axis=1, keepdims=True), room.sum(axis=1, keepdims=True), jnp.inf
+        xp.sum(signs * dual, axis=1, keepdims=True), room.sum(axis=1, keepdims=True), xp.inf
     )
-    shrunk = dual * divide(
-        jnp.minimum(positive, negative), jnp.where(signs > 0, positive, negative)
-    )
-    return jnp.where(abs(share) < 1, dual - signs * share * room, shrunk)
+    shrunk = dual * divide(xp.minimum(positive, negative), xp.where(signs > 0, positive, negative))
+    return xp.where(abs(share) < 1, dual - signs * share * room, shrunk)
 
 
 def report(
@@ -125,18 +123,18 @@ def report(
     history: Array | None = None,
 ) -> Fit:
     trivial = setup.only_label != 0
-    model = Linear(jnp.where(trivial, 0, model.w), jnp.where(trivial, setup.only_label, model.b))
-    dual, objective, gap = (jnp.where(trivial, 0, value) for value in (dual, objective, gap))
+    model = Linear(xp.where(trivial, 0, model.w), xp.where(trivial, setup.only_label, model.b))
+    dual, objective, gap = (xp.where(trivial, 0, value) for value in (dual, objective, gap))
     # No objective is negative, so 1 is always a bound.
-    gap = jnp.where(gap <= 1, gap, 1)
+    gap = xp.where(gap <= 1, gap, 1)
     status = first_status(
         (trivial, Status.ONE_CLASS),
         (gap <= tol, Status.CONVERGED),
-        (jnp.array(False) if diverged is None else diverged, Status.DIVERGED),
+        (xp.array(False) if diverged is None else diverged, Status.DIVERGED),
         (exhausted, Status.MAX_STEPS),
         otherwise=Status.PRECISION,
     )
-    history = None if history is None else jnp.where(trivial, 0, history)
+    history = None if history is None else xp.where(trivial, 0, history)
     return void_unless(
         setup.valid, Fit(model, C, objective, gap, status, steps, dual, None, history)
     )

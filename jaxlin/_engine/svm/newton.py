@@ -9,11 +9,12 @@ until `w` stops moving and, in a `sharp` solve, until the rows on the margin are
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxlin._arrays.control import only_if, take, while_loop
+from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import RunningSum, epsilon, inner, matmul
-from jaxlin._arrays.rows import fold_chosen, is_small, only_if, take
+from jaxlin._arrays.rows import fold_chosen, is_small
 from jaxlin._core.design import Design
 from jaxlin._engine.svm import curvature, lagrangian
 from jaxlin._engine.svm.lagrangian import Iterate, Problem
@@ -81,8 +82,8 @@ def _add_changes(total: RunningSum, design: Design, change: Array) -> RunningSum
         return total.add(*design.combine_accurately(change))
 
     if is_small(len(change)):
-        return total.add(matmul(change, design.block(jnp.int32(0), changed)))
-    most = changed.sum(dtype=jnp.int32) > len(change) // GATHER_COST
+        return total.add(matmul(change, design.block(xp.int32(0), changed)))
+    most = changed.sum(dtype=xp.int32) > len(change) // GATHER_COST
     return fold_chosen(add_rows, only_if(most, add_all, total), changed & ~most)
 
 
@@ -91,7 +92,7 @@ def solve(
 ) -> tuple[State, Outcome]:
     design, eps = problem.design, epsilon(state.share.dtype)
     # A `w` this small moves no score by more than a rounding.
-    negligible = eps**2 / jnp.maximum(design.variance.sum(), jnp.finfo(tol.dtype).tiny)
+    negligible = eps**2 / xp.maximum(design.variance.sum(), xp.finfo(tol.dtype).tiny)
 
     def step(loop: _Loop) -> _Loop:
         state = _synchronise(problem, loop.state)
@@ -116,7 +117,7 @@ def solve(
         settled = factorised & (solved | (decrement <= SETTLED * progress.pending))
 
         allowance = GAP_SHARE * tol * progress.objective
-        leeway = DRIFT**2 * jnp.maximum(tol, eps) * problem.squared_norm(point.theta) + negligible
+        leeway = DRIFT**2 * xp.maximum(tol, eps) * problem.squared_norm(point.theta) + negligible
         rows_met = progress.mismatch <= allowance
         steady = problem.squared_norm(point.theta - loop.anchor) <= leeway
         if problem.squared:
@@ -124,33 +125,33 @@ def solve(
         elif sharp:
             steady &= _on_margin(problem, point)
         # What is left of the gradient: the exact figure would cost another product.
-        left = jnp.where(solved, 0, lagrangian.stationarity(problem, point.theta, slope))
+        left = xp.where(solved, 0, lagrangian.stationarity(problem, point.theta, slope))
         gap_met = rows_met & (left <= allowance) & factorised
         exact = solved if sharp else solved | (decrement <= leeway)
-        overtime = jnp.where(gap_met | (loop.overtime > 0), loop.overtime + 1, 0)
-        stalls = jnp.where(stalled, loop.stalls + 1, 0)
+        overtime = xp.where(gap_met | (loop.overtime > 0), loop.overtime + 1, 0)
+        stalls = xp.where(stalled, loop.stalls + 1, 0)
         done = gap_met & (steady & exact | (overtime > PATIENCE)) | (stalls > 8)
 
         advance = settled & ~(rows_met & steady) & ~done
-        growth = jnp.where(solved & loop.fresh, GROWTH**2, GROWTH).astype(tol.dtype)
+        growth = xp.where(solved & loop.fresh, GROWTH**2, GROWTH).astype(tol.dtype)
         point = lagrangian.update_multipliers(problem, point, advance, growth)
         better = progress.objective < loop.outcome.least
         outcome = Outcome(
             loop.outcome.steps + 1,
             done,
-            jnp.where(better, point.theta, loop.outcome.best),
-            jnp.where(better, progress.objective, loop.outcome.least),
+            xp.where(better, point.theta, loop.outcome.best),
+            xp.where(better, progress.objective, loop.outcome.least),
         )
-        anchor = jnp.where(advance, point.theta, loop.anchor)
+        anchor = xp.where(advance, point.theta, loop.anchor)
         state = state._replace(point=point, curvature=held)
         return _Loop(state, outcome, anchor, advance, overtime, stalls)
 
-    theta, zero = state.point.theta, jnp.int32(0)
-    outcome = Outcome(zero, jnp.array(False), theta, jnp.full_like(tol, jnp.inf))
-    loop = lax.while_loop(
+    theta, zero = state.point.theta, xp.int32(0)
+    outcome = Outcome(zero, xp.array(False), theta, xp.full_like(tol, xp.inf))
+    loop = while_loop(
         lambda loop: ~loop.outcome.done & (loop.outcome.steps < max_steps),
         step,
-        _Loop(state, outcome, theta, jnp.array(False), zero, zero),
+        _Loop(state, outcome, theta, xp.array(False), zero, zero),
     )
     return loop.state, loop.outcome
 
@@ -158,7 +159,7 @@ def solve(
 def _on_margin(problem: Problem, point: Iterate) -> Array:
     """Whether the multipliers have stopped moving, to the rounding of the scores."""
     design = problem.design
-    spread = jnp.sqrt(inner(point.theta[: design.features] ** 2, design.variance))
+    spread = xp.sqrt(inner(point.theta[: design.features] ** 2, design.variance))
     residual = abs(problem.clip(point.trial) - point.multiplier).max() / point.stiffness
     eps = epsilon(residual.dtype)
-    return residual <= SHARPNESS * max(eps, 1e-12) * jnp.clip(spread, 1e-2, 1)
+    return residual <= SHARPNESS * max(eps, 1e-12) * xp.clip(spread, 1e-2, 1)

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from jaxlin._arrays.control import in_any_lane
 from jaxlin._arrays.precision import inner
-from jaxlin._arrays.rows import in_any_lane
 from jaxlin._engine.linear.whitening import Whitening
 from jaxlin._engine.svm import lagrangian
 from jaxlin._engine.svm.lagrangian import Iterate, Problem

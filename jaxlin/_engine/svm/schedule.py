@@ -11,13 +11,14 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from jaxlin._arrays import device
+from jaxlin._arrays.control import cond, in_any_lane, map_groups, only_if, select_lanes
 from jaxlin._arrays.matrix import Matrix
-from jaxlin._arrays.rows import in_any_lane, is_small, map_groups, only_if, select_lanes
+from jaxlin._arrays.namespace import on_host, xp
+from jaxlin._arrays.rows import is_small
 from jaxlin._arrays.sharded import ShardedMatrix, by_strength
 from jaxlin._arrays.sparse import DIRECT_SIDE, SparseMatrix, is_matrix_free
 from jaxlin._core.result import Fit
@@ -78,8 +79,8 @@ def exact_solver(options: Options, *, sharp: bool) -> Solver:
 
         def solve_rest(fit: Fit) -> Fit:
             # A C of NaN takes no steps.
-            new = solve(task, jnp.where(final, jnp.nan, C), None, *limits)
-            better = new.converged | (new.gap <= fit.gap) | ~jnp.isfinite(fit.objective)
+            new = solve(task, xp.where(final, xp.nan, C), None, *limits)
+            better = new.converged | (new.gap <= fit.gap) | ~xp.isfinite(fit.objective)
             return select_lanes(~final & better, new, fit)
 
         return only_if(~final.all(), solve_rest, fit)
@@ -94,7 +95,7 @@ def exact_solver(options: Options, *, sharp: bool) -> Solver:
 
         fit, final = _with_frugal_vmap(guess, batches=True)(task, C, None, *limits)
         rest = partial(_with_frugal_vmap(finish), task, C, (fit, final), *limits)
-        return lax.cond(in_any_lane(~final.all()), rest, lambda: fit)
+        return cond(in_any_lane(~final.all()), rest, lambda: fit)
 
     return dual_first
 
@@ -121,10 +122,10 @@ def _in_runs(
     """Cut the sorted grid into `runs` paths that advance together."""
     if runs == 1:
         return follow(C, start)
-    order, length = jnp.argsort(C), -(-len(C) // runs)
-    places = jnp.pad(order, (0, runs * length - len(C)), mode="edge").reshape(runs, length)
+    order, length = xp.argsort(C), -(-len(C) // runs)
+    places = xp.pad(order, (0, runs * length - len(C)), mode="edge").reshape(runs, length)
     fits = jax.vmap(follow)(*jax.tree.map(lambda leaf: leaf[places], (C, start)))
-    return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[jnp.argsort(order)], fits)
+    return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[xp.argsort(order)], fits)
 
 
 def _copies_rows(task: Task, batched: Task) -> bool:
@@ -138,6 +139,8 @@ def _with_frugal_vmap(solve: Callable[..., Any], *, batches: bool = False) -> Ca
 
     One that `batches` takes all tasks together, unless each would centre a large, shared `X` anew.
     """
+    if on_host():
+        return solve
     frugal = custom_vmap(solve)
 
     @frugal.def_vmap

@@ -19,8 +19,8 @@ import numpy as np
 import optax
 from jax import Array
 
+from jaxlin._arrays.control import select_lanes
 from jaxlin._arrays.precision import least_gap
-from jaxlin._arrays.rows import select_lanes
 from jaxlin._core import slabs
 from jaxlin._core.mapped import MappedRows
 from jaxlin._core.model import Linear

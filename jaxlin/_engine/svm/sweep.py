@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._arrays import device
-from jaxlin._arrays.rows import map_groups, select_lanes
+from jaxlin._arrays.control import map_groups, select_lanes
 from jaxlin._arrays.sparse import SparseMatrix
 from jaxlin._core.design import describe
 from jaxlin._core.model import Linear

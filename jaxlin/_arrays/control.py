@@ -1,0 +1,133 @@
+"""Loops, branches and updates: Python's on the host, and XLA's everywhere else."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+
+from jaxlin._arrays.namespace import on_host, xp
+
+Carry = TypeVar("Carry")
+
+
+def while_loop(
+    running: Callable[[Carry], Any], step: Callable[[Carry], Carry], carry: Carry
+) -> Carry:
+    if not on_host():
+        return lax.while_loop(running, step, carry)
+    while running(carry):
+        carry = step(carry)
+    return carry
+
+
+def cond(holds: Any, then: Callable[[], Carry], otherwise: Callable[[], Carry]) -> Carry:
+    if not on_host():
+        return lax.cond(holds, then, otherwise)
+    return then() if holds else otherwise()
+
+
+def scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, lanes: Any) -> tuple[Any, Any]:
+    if not on_host():
+        return lax.scan(step, carry, lanes)
+    leaves, structure = jax.tree.flatten(lanes)
+    results = []
+    for lane in zip(*leaves, strict=True):
+        carry, result = step(carry, structure.unflatten(lane))
+        results.append(result)
+    return carry, jax.tree.map(lambda *parts: np.stack(parts), *results)
+
+
+def map_groups(function: Callable[[Any], Carry], lanes: Any, size: int | None = None) -> Carry:
+    """Map over the lanes, `size` at a time or all together; the host takes them in turn.
+
+    Unlike `lax.map`, this compiles `function` once.
+    """
+    count = len(jax.tree.leaves(lanes)[0])
+    if count == 1:
+        only = function(jax.tree.map(lambda leaf: leaf[0], lanes))
+        return jax.tree.map(lambda leaf: xp.asarray(leaf)[None], only)
+    if size == 1 or on_host():
+        return scan(lambda _, lane: (None, function(lane)), None, lanes)[1]
+    if size is None or size >= count:
+        return jax.vmap(function)(lanes)
+    places = jnp.minimum(jnp.arange(-(-count // size) * size), count - 1).reshape(-1, size)
+    results = lax.map(jax.vmap(function), jax.tree.map(lambda leaf: leaf[places], lanes))
+    return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:count], results)
+
+
+def select_lanes(chosen: Any, new: Carry, old: Carry) -> Carry:
+    """`new` in the `chosen` lanes and `old` in the rest. Lanes are each leaf's leading axes."""
+    if on_host() and np.ndim(chosen) == 0:
+        return new if chosen else old
+
+    def select(first: Array, second: Array) -> Array:
+        spare = tuple(range(chosen.ndim, xp.ndim(first)))
+        return xp.where(xp.expand_dims(chosen, spare), first, second)
+
+    return jax.tree.map(select, new, old)
+
+
+def only_if(needed: Any, update: Callable[[Carry], Carry], value: Carry) -> Carry:
+    """`update(value)` if `needed`, else `value`.
+
+    Unlike a plain `lax.cond` under `vmap`, this skips the work when no lane needs it, and never
+    copies a shared matrix into every lane.
+    """
+    if on_host():
+        return update(value) if needed else value
+
+    def where_needed(old: Carry) -> Carry:
+        return select_lanes(needed, update(old), old)
+
+    return lax.cond(in_any_lane(needed), where_needed, lambda old: old, value)
+
+
+def in_any_lane(flag: Any) -> Any:
+    """`flag`; under `vmap`, whether it holds in any lane."""
+    return flag if on_host() else _in_any_lane(flag)
+
+
+@custom_vmap
+def _in_any_lane(flag: Array) -> Array:
+    return flag
+
+
+_in_any_lane.def_vmap(lambda size, batched, flags: (_in_any_lane(flags.any()), False))
+
+
+def stop_gradient(tree: Carry) -> Carry:
+    return tree if on_host() else lax.stop_gradient(tree)
+
+
+def take(values: Any, index: Any) -> Any:
+    """`values[index]` for indices known to be in range."""
+    if on_host():
+        return values[index]
+    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def put(values: Any, index: Any, new: Any) -> Any:
+    """A copy of `values`, with `new` at `index`."""
+    if not on_host():
+        return values.at[index].set(new)
+    copy = np.array(values)
+    copy[index] = new
+    return copy
+
+
+def take_slice(values: Any, start: Any, size: int, axis: int = 0) -> Any:
+    if not on_host():
+        return lax.dynamic_slice_in_dim(values, start, size, axis)
+    return values[(slice(None),) * (axis % values.ndim) + (slice(start, start + size),)]
+
+
+def put_slice(values: Any, start: Any, new: Any, axis: int = 0) -> Any:
+    """`values` with `new` from `start` on. The host writes in place, so pass a buffer of yours."""
+    if not on_host():
+        return lax.dynamic_update_slice_in_dim(values, new, start, axis)
+    take_slice(values, start, new.shape[axis], axis)[...] = new
+    return values

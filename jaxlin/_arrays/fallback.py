@@ -1,0 +1,81 @@
+"""The host as the fallback of a compiled solver, for the lanes that it could not settle."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array, lax
+
+from jaxlin._arrays.checks import is_hidden, is_traced
+from jaxlin._arrays.control import in_any_lane, select_lanes
+from jaxlin._arrays.namespace import on_host
+from jaxlin._arrays.running import Function, is_matrix, run_on_host
+from jaxlin._arrays.sharded import ShardedMatrix
+
+
+def redo_on_host(needed: Any, function: Function, arguments: tuple[Any, ...], old: Any) -> Any:
+    """`old`, with its `needed` lanes from `function(*arguments)` on the host where that can be.
+
+    That is after a concrete call on any device, and inside a program for one CPU. Programs for
+    accelerators and meshes get no callback. Nothing here may be differentiated.
+    """
+    if on_host():
+        return old
+    leaves = jax.tree.leaves((needed, arguments))
+    if not any(map(is_hidden, leaves)):
+        if not np.asarray(needed).any():
+            return old
+        return select_lanes(needed, run_on_host(function, *arguments), old)
+    mesh = jax.sharding.get_abstract_mesh()
+    matrices = jax.tree.leaves(arguments, is_leaf=is_matrix)
+    spread = any(isinstance(leaf, ShardedMatrix) for leaf in matrices)
+    if spread or not is_traced(needed) or set(mesh.axis_names) != set(mesh.manual_axes):
+        return old
+
+    def call_back() -> Any:
+        return select_lanes(needed, _callback(needed.any(), function, arguments, old), old)
+
+    def if_needed() -> Any:
+        return lax.cond(in_any_lane(needed.any()), call_back, lambda: old)
+
+    return lax.platform_dependent(cpu=if_needed, default=lambda: old)
+
+
+def _callback(wanted: Array, function: Function, arguments: Any, like: Any) -> Any:
+    """Float64 crosses as pairs of words, as XLA's threads do not see a caller's 64-bit mode."""
+
+    def is_wide(leaf: Any) -> bool:
+        return leaf.dtype.itemsize == 8
+
+    def words(leaf: Any) -> jax.ShapeDtypeStruct:
+        shape = ((*leaf.shape, 2), np.uint32) if is_wide(leaf) else (leaf.shape, leaf.dtype)
+        return jax.ShapeDtypeStruct(*shape)
+
+    given, wanted_back = (jax.eval_shape(lambda tree: tree, tree) for tree in (arguments, like))
+
+    def unpack(leaf: Any, shape: Any) -> np.ndarray:
+        values = np.asarray(leaf)
+        return values.view(shape.dtype)[..., 0] if is_wide(shape) else values
+
+    def pack(leaf: np.ndarray, shape: Any) -> np.ndarray:
+        values = np.asarray(leaf, shape.dtype)
+        return values[..., None].copy().view(np.uint32) if is_wide(shape) else values
+
+    def run(wanted: Any, packed: Any) -> Any:
+        if np.asarray(wanted):
+            results = run_on_host(function, *jax.tree.map(unpack, packed, given))
+        else:
+            results = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), wanted_back)
+        return jax.tree.map(pack, results, wanted_back)
+
+    packed = jax.tree.map(
+        lambda leaf: lax.bitcast_convert_type(leaf, np.uint32) if is_wide(leaf) else leaf, arguments
+    )
+    results = jax.pure_callback(
+        run, jax.tree.map(words, wanted_back), wanted, packed, vmap_method="sequential"
+    )
+    return jax.tree.map(
+        lambda leaf, old: lax.bitcast_convert_type(leaf, old.dtype) if is_wide(old) else leaf,
+        results,
+        wanted_back,
+    )
