@@ -1,15 +1,14 @@
 """Cross-validation folds as weights on the rows, so that all folds share one `X`."""
 
 import numbers
-from functools import partial
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxlin._arrays import checks
+from jaxlin._arrays.namespace import xp
+from jaxlin._arrays.running import solver
 from jaxlin._core.data import Data
 
 
@@ -25,30 +24,30 @@ def make_folds(folds: Any, data: Data, *, stratified: bool) -> Folds:
     if not isinstance(folds, numbers.Number):
         return _from_pairs(folds, rows)
     count = checks.count("folds", folds, least=2)
-    if data.weight is not None and not checks.is_traced(data.weight):
-        rows = int(data.weight.reshape(rows, -1).any(axis=1).sum())
+    if data.weight is not None and not checks.is_hidden(data.weight):
+        rows = int(np.asarray(data.weight).reshape(rows, -1).any(axis=1).sum())
     if count > rows:
         raise ValueError(f"folds is {count}, but only {rows} rows have weight; pass fewer folds.")
     return _from_count(data.y, data.weight, count, stratified)
 
 
-@partial(jax.jit, static_argnums=(2, 3))
+@solver(2, 3)
 def _from_count(y: Array, weight: Array | None, count: int, stratified: bool) -> Folds:
     """Each class is cut, in its rows' order, into nearly equal runs: scikit-learn's folds."""
     rows = len(y)
-    live = jnp.ones(rows, bool) if weight is None else (weight > 0).reshape(rows, -1).any(axis=1)
+    live = xp.ones(rows, bool) if weight is None else (weight > 0).reshape(rows, -1).any(axis=1)
     member = live[None]
     if stratified:
         positive = y.reshape(rows, -1).T > 0
-        label = jnp.where(positive.any(axis=0), positive.argmax(axis=0), len(positive))
-        member &= label[None] == jnp.arange(len(positive) + 1)[:, None]
+        label = xp.where(positive.any(axis=0), positive.argmax(axis=0), len(positive))
+        member = member & (label[None] == xp.arange(len(positive) + 1)[:, None])
     sizes, first = member.sum(axis=1), member.argmax(axis=1)
-    begin = jnp.sum(jnp.where(first[None] < first[:, None], sizes[None], 0), axis=1)[:, None]
+    begin = xp.sum(xp.where(first[None] < first[:, None], sizes[None], 0), axis=1)[:, None]
     # Deal all rows out in order of class, and see how many of each class every fold gets.
-    fold = jnp.arange(count)[None]
+    fold = xp.arange(count)[None]
     dealt = (begin + sizes[:, None] - 1 - fold) // count - (begin - 1 - fold) // count
-    rank = jnp.sum(member * jnp.cumsum(member, axis=1), axis=0)
-    assigned = jnp.sum(jnp.cumsum(dealt, axis=1)[member.argmax(axis=0)] < rank[:, None], axis=1)
+    rank = xp.sum(member * xp.cumsum(member, axis=1), axis=0)
+    assigned = xp.sum(xp.cumsum(dealt, axis=1)[member.argmax(axis=0)] < rank[:, None], axis=1)
     validation = assigned[None] == fold.T
     return Folds(~validation, validation)
 

@@ -12,6 +12,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from jaxlin._arrays.checks import is_traced
+from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import divide
 from jaxlin._arrays.running import compiled, is_concrete, solver
 from jaxlin._core.data import Data, by_target, check_strength
@@ -87,11 +88,11 @@ def score_lanes(
     return _score_lanes(scorer, labels, per_target, model, data)
 
 
-@compiled(0, 1, 2)
+@solver(0, 1, 2)
 def _score_lanes(
     scorer: scoring.Scorer, labels: bool, per_target: bool, model: Linear, data: Data
 ) -> Array:
-    lined = line_up(model, data, jnp.ones((), data.X.dtype), labels=labels)
+    lined = line_up(model, data, xp.ones((), data.y.dtype), labels=labels)
     joint = data.y.ndim == 2 and not per_target
     scores = scoring.by_lane(scorer, lined.scores, lined.y, lined.weight, joint=joint)
     # A fold whose rows have no weight has no score.
@@ -136,7 +137,7 @@ def best_lanes(scores: Any, status: Any) -> Any:
 
     `status` is `(F, K, ...)`. NumPy arrays stay in NumPy, which keeps float64 and compiles nothing.
     """
-    xp = np if isinstance(scores, np.ndarray) else jnp
+    xp: Any = np if isinstance(scores, np.ndarray) else jnp
     converged = (status <= Status.ONE_CLASS.value).all(axis=0)
     sound = converged.reshape(*scores.shape, -1).all(axis=-1) & ~xp.isnan(scores)
     # With no sound lane, the best of the others still beats an arbitrary one; the caller warns.

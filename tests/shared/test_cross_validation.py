@@ -6,6 +6,7 @@ from sklearn import metrics
 from sklearn.model_selection import KFold, StratifiedKFold
 
 from jaxlin import GridEdgeWarning, ridge, svm
+from jaxlin._arrays.running import solver
 from jaxlin._core.data import check_data
 from jaxlin._verbs import scoring, selection
 from jaxlin._verbs.folds import make_folds
@@ -42,9 +43,11 @@ def test_counted_folds_are_scikit_learns(classes):
 )
 def test_scorers_with_ties_and_weights(ours, theirs):
     scores, weight = XB[:, 0].round(), np.arange(60.0) % 4
-    assert jax.jit(ours)(scores, yB, weight) == pytest.approx(
-        theirs(yB, scores, sample_weight=weight), abs=1e-5
-    )
+    score = solver()(lambda *arrays: scoring.by_lane(ours, *arrays, joint=False))
+    expected = [theirs(yB, lane, sample_weight=weight) for lane in (scores, -scores)]
+    for run in score, jax.jit(score):
+        found = run(np.float32([scores, -scores]), np.float32([yB]), np.float32([weight]))
+        np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 @any_grid
