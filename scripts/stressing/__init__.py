@@ -1,0 +1,1 @@
+"""The parts of `scripts/stress.py`. Only `calls` and `judge` know jaxlin."""

@@ -1,0 +1,106 @@
+"""What the stress test asks of jaxlin, through its public names."""
+
+import warnings
+from collections.abc import Callable
+from functools import cache, partial, reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxlin
+from jaxlin import Fit, ridge, svm
+
+from .answers import directions_of
+from .problems import Kind, Problem
+
+# Where a stream is cut, as shares of its rows.
+CUTS = 0.15, 0.6
+
+
+class Setting(NamedTuple):
+    """How jaxlin is run. Each setting has its own tally, and `call` applies it."""
+
+    dtype: str = "float32"
+    mode: str = "plain"
+
+
+class Arrays(NamedTuple):
+    X: Any
+    y: Any
+    weight: Any
+    strengths: Any
+    column_rates: Any
+    weight_rates: Any
+
+
+def _options(kind: Kind, arrays: Arrays) -> dict[str, Any]:
+    weight = arrays.weight if kind.weighted else None
+    return {"sample_weight": weight, "fit_intercept": kind.intercept}
+
+
+def fit(family: str, kind: Kind, arrays: Arrays) -> Fit:
+    X, y, _, strengths, *_ = arrays
+    if family == "ridge":
+        return ridge.fit(X, y, strengths, **_options(kind, arrays))
+    loss = "squared_hinge" if kind.squared else "hinge"
+    return svm.fit(X, y, strengths, loss=loss, **_options(kind, arrays))
+
+
+def derivative(family: str, kind: Kind, arrays: Arrays) -> tuple[jax.Array, Fit]:
+    """The derivatives of `w`, as (lanes, columns, directions), and the fit that they belong to."""
+
+    def moved(t: jax.Array) -> tuple[jax.Array, Fit]:
+        changed = arrays._replace(
+            strengths=arrays.strengths * (1 + t[0]),
+            weight=arrays.weight * (1 + t[1] * arrays.weight_rates),
+            X=arrays.X if kind.sparse else arrays.X * (1 + t[2] * arrays.column_rates[None]),
+        )
+        result = fit(family, kind._replace(weighted=True), changed)
+        return result.model.w, result
+
+    origin = jnp.zeros(len(directions_of(kind)), arrays.y.dtype)
+    return jax.jacfwd(moved, has_aux=True)(origin)
+
+
+def stream(family: str, kind: Kind, arrays: Arrays) -> Fit:
+    X, y, weight, strengths, *_ = arrays
+    ends = [0, *(max(1, int(cut * len(y))) for cut in CUTS), len(y)]
+    summaries = (
+        ridge.summarise(X[rows], y[rows], sample_weight=weight[rows] if kind.weighted else None)
+        for rows in map(slice, ends, ends[1:])
+    )
+    summary = reduce(ridge.Summary.merge, summaries)
+    return ridge.fit_summary(summary, strengths, fit_intercept=kind.intercept)
+
+
+def leave_one_out(family: str, kind: Kind, arrays: Arrays) -> jax.Array:
+    X, y, _, strengths, *_ = arrays
+    return ridge.cross_validate(X, y, strengths, **_options(kind, arrays)).scores
+
+
+CALLS = {"fit": fit, "derivative": derivative, "stream": stream, "leave-one-out": leave_one_out}
+
+
+def checks_of(family: str, kind: Kind) -> list[str]:
+    """Summaries and leverages are ridge's, and are dense."""
+    return list(CALLS) if family == "ridge" and not kind.sparse else ["fit", "derivative"]
+
+
+@cache
+def _function(check: str, family: str, kind: Kind, mode: str) -> Callable[[Arrays], Any]:
+    function = partial(CALLS[check], family, kind)
+    return jax.jit(function) if mode == "jit" else function
+
+
+def call(check: str, problem: Problem, setting: Setting) -> tuple[Any, bool]:
+    """The result on the host, and whether it came with a `ConvergenceWarning`."""
+    arrays = Arrays(*(getattr(problem, name).astype(setting.dtype) for name in Arrays._fields))
+    with jax.enable_x64(setting.dtype == "float64"), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        if problem.kind.sparse and setting.mode == "jit":
+            arrays = arrays._replace(X=jaxlin.prepare(arrays.X))
+        result = _function(check, problem.family, problem.kind, setting.mode)(arrays)
+        result = jax.tree.map(np.asarray, result)
+    return result, any(issubclass(each.category, jaxlin.ConvergenceWarning) for each in caught)
