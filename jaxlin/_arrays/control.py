@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from jaxlin._arrays.namespace import on_host, xp
+from jaxlin._arrays.progress import Progress
 
 Carry = TypeVar("Carry")
 
@@ -35,9 +36,11 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, lanes: Any) ->
         return lax.scan(step, carry, lanes)
     leaves, structure = jax.tree.flatten(lanes)
     results = []
-    for lane in zip(*leaves, strict=True):
-        carry, result = step(carry, structure.unflatten(lane))
-        results.append(result)
+    with Progress(total=len(leaves[0])) as progress:
+        for lane in zip(*leaves, strict=True):
+            carry, result = step(carry, structure.unflatten(lane))
+            results.append(result)
+            progress.advance()
     return carry, jax.tree.map(lambda *parts: np.stack(parts), *results)
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlin._arrays import checks
+from jaxlin._arrays.progress import Progress
 from jaxlin._core import slabs
-from jaxlin._core.progress import Progress
 
 # Enough evenly spaced rows to place a column's mean, and to show what a cast does to it.
 SAMPLE_ROWS = 1024

@@ -12,12 +12,12 @@ import numpy as np
 from jaxlin import ConvergenceWarning, Fit, Linear, Predictor, Status, svm
 from jaxlin._arrays import checks
 from jaxlin._arrays.matrix import as_matrix
+from jaxlin._arrays.progress import Progress
 from jaxlin._arrays.running import resident
 from jaxlin._core.data import Data, check_data
 from jaxlin._verbs import scoring, selection
 from jaxlin._verbs.folds import shuffled_folds
 from jaxlin.cli.dataset import Dataset
-from jaxlin.cli.progress import Progress
 from jaxlin.cli.settings import Settings
 from jaxlin.cli.solvers import STEPS, Solver, choose_solvers
 from jaxlin.files import limits
@@ -95,7 +95,7 @@ def run_sweep(dataset: Dataset, settings: Settings) -> Sweep:
     )
     folds = shuffled_folds(len(y), settings.folds, settings.seed, dataset.y if labels else None)
     trains = [*folds.train, everything]
-    with Progress(len(solvers) * len(trains)) as progress:
+    with Progress("jaxlin sweep", len(solvers) * len(trains)) as progress:
         runs = {
             name: _run(name, solver, dataset, y, strengths, trains, scorer, progress)
             for name, solver in solvers.items()
@@ -131,7 +131,7 @@ def _run(
 ) -> Run:
     labels, scores, status = dataset.classes is not None, [], []
     for number, train in enumerate(trains, 1):
-        progress.start(f"{name}, " + ("all rows" if train.all() else f"fold {number}"))
+        progress.report(f"{name}, " + ("all rows" if train.all() else f"fold {number}"))
         # Converted once, for the fit and the scores. The solver checks it.
         X = resident(checks.cast(as_matrix(dataset.encoding(train)(dataset.rows)), float))
         with warnings.catch_warnings():
@@ -139,6 +139,7 @@ def _run(
             warnings.simplefilter("ignore", ConvergenceWarning)
             fit = jax.device_get(solver(X, y, strengths, sample_weight=train.astype(float)))
         status.append(fit.status)
+        progress.advance()
         if not train.all():
             held_out = Data(X, y, (~train).astype(float), finite=True)
             scores.append(

@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from jaxlin import losses
 from jaxlin._arrays import checks
+from jaxlin._arrays.progress import Progress
 from jaxlin._arrays.running import compiled, is_concrete
 from jaxlin._arrays.sharded import by_strength
 from jaxlin._arrays.sparse import is_matrix_free
@@ -18,7 +19,6 @@ from jaxlin._core import slabs
 from jaxlin._core.data import Data, by_target, check_data, check_init, check_strength, shape_lanes
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
-from jaxlin._core.progress import Progress
 from jaxlin._core.result import Fit, warn_on_failure
 from jaxlin._engine.derivatives import refuse_derivative
 from jaxlin._engine.linear.whitening import Whitening
@@ -78,7 +78,7 @@ def train(
         recipe, key = check_recipe(optimizer, steps, batch_size, key, precondition, len(X))
         limit = np.asarray(checks.tolerance(tol, dtype, DEFAULT_TOL))
         assert key is not None
-        with Progress("svm.train", shown) as meter:
+        with Progress("svm.train", shown=shown, logged=True) as meter:
             rows = check_rows(X, y, sample_weight, meter)
             result = train_mapped(options, recipe, rows, y.shape[1:], grid, init, limit, key)
     elif shown:

@@ -16,11 +16,11 @@ from jax import Array, lax
 
 from jaxlin import losses
 from jaxlin._arrays import checks
+from jaxlin._arrays.progress import Progress
 from jaxlin._core import slabs
 from jaxlin._core.data import Data, check_init, check_labels, check_weight, shape_lanes
 from jaxlin._core.design import Design
 from jaxlin._core.mapped import MappedRows
-from jaxlin._core.progress import Progress
 from jaxlin._core.result import Fit
 from jaxlin._engine import optax_loop
 from jaxlin._engine.linear import streamed_whitening

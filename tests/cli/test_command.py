@@ -4,7 +4,6 @@ import csv
 import json
 import os
 import sys
-import time
 from pathlib import Path
 
 import jax
@@ -17,7 +16,7 @@ from sklearn.svm import SVC
 
 import jaxlin
 from jaxlin._verbs.folds import shuffled_folds
-from jaxlin.cli import figures, progress, solvers
+from jaxlin.cli import figures, solvers
 from jaxlin.cli.main import main
 from jaxlin.cli.settings import OPTIONS, flag, gather
 
@@ -250,14 +249,6 @@ def test_a_file_of_the_users_is_never_overwritten(run):
 def test_a_missing_extra_names_its_remedy(run, monkeypatch, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
     assert f"pip install 'jaxlin[{extra}]'" in run("sweep", status=2).err
-
-
-def test_long_work_shows_progress(capsys, monkeypatch):
-    monkeypatch.setattr(progress, "LOG_INTERVAL", 0.01)
-    with progress.Progress(6) as shown:
-        shown.start("exact, fold 1")
-        time.sleep(0.3)
-    assert "Fit 1 of 6 (exact, fold 1)" in capsys.readouterr().err
 
 
 def test_the_manual_has_every_option():
