@@ -1,6 +1,7 @@
 """Checks on one argument at a time. Shapes are always checked, and values when concrete."""
 
 import numbers
+from decimal import Decimal
 from typing import Any
 
 import jax
@@ -43,12 +44,40 @@ def numeric(name: str, value: Any) -> Values:
         value = jnp.asarray(value)
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries; fill them, or drop their rows.")
-    array = value if isinstance(value, Array) else np.asarray(value)
-    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
+    array = value if isinstance(value, Array) else _from_cells(value)
+    if not _is_real(array.dtype):
         raise TypeError(
             f"{name} must hold real numbers, but is a {type(value).__name__} of {array.dtype}; "
             "convert it to a dense float array."
         )
+    return array
+
+
+def _is_real(dtype: np.dtype) -> bool:
+    return dtype.kind in "fiub" or any(
+        jnp.issubdtype(dtype, k) for k in (jnp.floating, jnp.integer)
+    )
+
+
+def _from_cells(value: Any) -> np.ndarray:
+    """`np.asarray`, which by itself makes objects of mixed, nullable or Arrow columns."""
+    if hasattr(value, "iloc"):
+        types = set(value.dtypes) if value.ndim == 2 else {value.dtype}
+        plain = [getattr(dtype, "numpy_dtype", dtype) for dtype in types]
+        if plain and all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in plain):
+            if all(isinstance(dtype, np.dtype) for dtype in types) or not value.isna().any(
+                axis=None
+            ):
+                return value.to_numpy(np.result_type(*plain))
+            return value.to_numpy(np.result_type(np.float32, *plain), na_value=np.nan)
+    array = np.asarray(value)
+    if array.dtype != object or array.ndim == 0:
+        return array
+    kinds = set(map(type, array.flat))
+    if kinds <= {bool, np.bool_}:
+        return array.astype(bool)
+    if all(issubclass(kind, numbers.Real | Decimal | np.bool_ | None) for kind in kinds):
+        return array.astype(np.float64)
     return array
 
 
