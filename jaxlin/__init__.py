@@ -4,6 +4,7 @@ from jaxlin import losses, ridge, svm
 from jaxlin._arrays.matrix import prepare
 from jaxlin._core.model import Linear
 from jaxlin._core.result import ConvergenceWarning, Fit, Status
+from jaxlin._verbs.fit import fit
 from jaxlin._verbs.placement import shard_rows
 from jaxlin._verbs.preconditioner import preconditioner
 from jaxlin._verbs.selection import CrossValidation, GridEdgeWarning
@@ -21,6 +22,7 @@ __all__ = [
     "Linear",
     "Predictor",
     "Status",
+    "fit",
     "load",
     "losses",
     "preconditioner",

@@ -68,10 +68,24 @@ def select_lanes(chosen: Any, new: Carry, old: Carry) -> Carry:
         return new if chosen else old
 
     def select(first: Array, second: Array) -> Array:
-        spare = tuple(range(chosen.ndim, xp.ndim(first)))
+        spare = tuple(range(xp.ndim(chosen), xp.ndim(first)))
         return xp.where(xp.expand_dims(chosen, spare), first, second)
 
     return jax.tree.map(select, new, old)
+
+
+def pick(holds: Any, then: Any, otherwise: Any) -> Any:
+    """`where` for one condition, which the host answers without making an array."""
+    if on_host():
+        return then if holds else otherwise
+    return jnp.where(holds, then, otherwise)
+
+
+def masked_if(needed: Any, update: Callable[[Carry], Carry], value: Carry) -> Carry:
+    """`only_if` for work so slight that XLA does it anyway, which spares it a branch."""
+    if on_host():
+        return update(value) if needed else value
+    return select_lanes(needed, update(value), value)
 
 
 def only_if(needed: Any, update: Callable[[Carry], Carry], value: Carry) -> Carry:
@@ -120,6 +134,14 @@ def put(values: Any, index: Any, new: Any) -> Any:
     copy = np.array(values)
     copy[index] = new
     return copy
+
+
+def add_diagonal(matrix: Any, entries: Any) -> Any:
+    if not on_host():
+        return matrix + jnp.where(jnp.eye(len(matrix), dtype=bool), entries[None], 0)
+    total = matrix.copy()
+    total.flat[:: len(total) + 1] += entries
+    return total
 
 
 def take_slice(values: Any, start: Any, size: int, axis: int = 0) -> Any:

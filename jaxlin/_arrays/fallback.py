@@ -6,11 +6,20 @@ import jax
 import numpy as np
 from jax import Array, lax
 
+from jaxlin._arrays import device
 from jaxlin._arrays.checks import is_hidden, is_traced
 from jaxlin._arrays.control import in_any_lane, select_lanes
 from jaxlin._arrays.namespace import on_host
 from jaxlin._arrays.running import Function, is_matrix, run_on_host
 from jaxlin._arrays.sharded import ShardedMatrix
+
+
+def can_call_back(*matrices: Any) -> bool:
+    """Whether the program that is being traced is for one CPU."""
+    mesh = jax.sharding.get_abstract_mesh()
+    whole = set(mesh.axis_names) == set(mesh.manual_axes)
+    spread = any(isinstance(matrix, ShardedMatrix) for matrix in matrices)
+    return device.on_cpu() and whole and not spread and not on_host()
 
 
 def redo_on_host(needed: Any, function: Function, arguments: tuple[Any, ...], old: Any) -> Any:
@@ -26,10 +35,7 @@ def redo_on_host(needed: Any, function: Function, arguments: tuple[Any, ...], ol
         if not np.asarray(needed).any():
             return old
         return select_lanes(needed, run_on_host(function, *arguments), old)
-    mesh = jax.sharding.get_abstract_mesh()
-    matrices = jax.tree.leaves(arguments, is_leaf=is_matrix)
-    spread = any(isinstance(leaf, ShardedMatrix) for leaf in matrices)
-    if spread or not is_traced(needed) or set(mesh.axis_names) != set(mesh.manual_axes):
+    if not is_traced(needed) or not can_call_back(*jax.tree.leaves(arguments, is_leaf=is_matrix)):
         return old
 
     def call_back() -> Any:

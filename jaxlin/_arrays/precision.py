@@ -34,6 +34,14 @@ def inner(a: Array, b: Array) -> Array:
     return lax.dot_general(a, b, axes, precision=lax.Precision.HIGHEST)
 
 
+def signed_gram(rows: Array, weight: Array) -> Array:
+    """`rowsᵀ diag(weight) rows`. Without negative weights, the host's `syrk` halves the work."""
+    if on_host() and weight.min() >= 0:
+        scaled = rows if (weight == 1).all() else rows * np.sqrt(weight)[:, None]
+        return scaled.T @ scaled
+    return matmul(rows.T * weight[None], rows)
+
+
 def _flat_product(a: Any, b: Any) -> Any:
     """One BLAS call, where NumPy would make one for each leading index."""
     if a.ndim <= 2:
@@ -49,6 +57,8 @@ def along(vector: Array, like: Array) -> Array:
 def divide(top: Array | float, bottom: Array, otherwise: Array | float = 0.0) -> Array:
     """`top / bottom`, or `otherwise` where `bottom` is 0, with finite derivatives there."""
     zero = bottom == 0
+    if isinstance(zero, np.bool_) and not zero:
+        return top / bottom
     return xp.where(zero, otherwise, top / xp.where(zero, 1, bottom))
 
 

@@ -171,6 +171,10 @@ class SparseMatrix:
             return self
         return self.from_csr(self.by_row.join(self.shape))
 
+    def take_rows(self, index: np.ndarray) -> "SparseMatrix":
+        assert isinstance(self.by_row, Compressed)
+        return self.from_csr(self.by_row.matrix[index])
+
     def in_chunks(self) -> "SparseMatrix":
         """For XLA."""
         if not isinstance(self.by_row, Compressed):

@@ -87,8 +87,8 @@ class Fit:
     def support(self) -> Bool[Array, "*lanes n"]:
         """Which rows are support vectors."""
         if self.dual is None:
-            raise AttributeError("Only an SVM's fit has support vectors.")
-        return _compare(self.dual, lambda dual: dual > 0)
+            raise AttributeError("Ridge has no support vectors.")
+        return _compare(self.dual, lambda dual: abs(dual) > 0)
 
     def __getitem__(self, index: Any) -> "Fit":
         return pick_lanes(self, self.status.shape, index)

@@ -15,13 +15,13 @@ from jaxlin._arrays.running import compiled, resident
 from jaxlin._core.data import Data, check_data
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.result import Fit, warn_on_failure
-from jaxlin._engine.svm.lanes import Options
+from jaxlin._engine.problem import Options
 from jaxlin._verbs import selection
+from jaxlin._verbs.fit import MAX_STEPS, solve
 from jaxlin._verbs.folds import make_folds
 from jaxlin._verbs.scoring import CLASSIFICATION, Scorer, find_scorer
 from jaxlin._verbs.selection import CrossValidation
-from jaxlin.svm._objective import Loss, is_squared
-from jaxlin.svm._solve import MAX_STEPS, solve
+from jaxlin.svm._objective import Loss, named_loss
 
 GRID_SIZE = 16
 # Below this C times the total variance, the penalty is too strong for any score to reach 1.
@@ -51,7 +51,7 @@ def cross_validate(
     "balanced_accuracy", "roc_auc", "neg_hinge" or a JAX function of `(scores, y, weight)`.
     """
     data = check_data(X, y, sample_weight, labels=True)
-    options = Options(checks.flag("fit_intercept", fit_intercept), is_squared(loss))
+    options = Options(named_loss(loss), checks.flag("fit_intercept", fit_intercept))
     limits = checks.tolerance(tol, data.X.dtype), np.int32(checks.count("max_steps", max_steps))
     scorer, splits = find_scorer(scoring, CLASSIFICATION), make_folds(folds, data, stratified=True)
     data = replace(data, X=resident(data.X))

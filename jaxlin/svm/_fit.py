@@ -1,27 +1,13 @@
 """The exact, differentiable SVM fit."""
 
-from typing import Any
-
-import jax.numpy as jnp
-import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from jaxlin._arrays import checks
-from jaxlin._arrays.checks import Values
-from jaxlin._core.data import (
-    Data,
-    check_data,
-    check_init,
-    check_strength,
-    spread,
-)
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
-from jaxlin._core.result import Fit, warn_on_failure
-from jaxlin._engine.svm.lanes import Options, Start
-from jaxlin.svm._objective import Loss, is_squared
-from jaxlin.svm._solve import MAX_STEPS, solve
+from jaxlin._core.result import Fit
+from jaxlin._verbs.fit import MAX_STEPS, fit_as
+from jaxlin.svm._objective import Loss, named_loss
 
 
 @on_mesh
@@ -45,21 +31,5 @@ def fit(
 
     The model, the objective and the duals are differentiable in `X`, `C` and `sample_weight`.
     """
-    data = check_data(X, y, sample_weight, labels=True)
-    strength = check_strength("C", C, data.X.dtype, zero_allowed=False)
-    options = Options(checks.flag("fit_intercept", fit_intercept), is_squared(loss))
-    limits = checks.tolerance(tol, data.X.dtype), np.int32(checks.count("max_steps", max_steps))
-    result = solve(options, data, strength, _check_start(init, data, strength), *limits)
-    warn_on_failure(result.status, result.gap, "svm.fit")
-    return result
-
-
-def _check_start(init: Any, data: Data, strength: Values) -> Start | None:
-    if init is None:
-        return None
-    model = check_init(init, data, strength)
-    shares = jnp.zeros(len(data.X), data.X.dtype)
-    # Duals of other rows say nothing about these.
-    if isinstance(init, Fit) and init.dual is not None and init.dual.shape[-1] == len(data.X):
-        shares = (init.dual / init.strength[..., None]).astype(data.X.dtype)
-    return Start(model, spread(shares, strength, data.y.shape[1:]))
+    options = {"sample_weight": sample_weight, "fit_intercept": fit_intercept, "tol": tol}
+    return fit_as("svm.fit", named_loss(loss), X, y, C, max_steps=max_steps, init=init, **options)

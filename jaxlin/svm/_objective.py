@@ -1,6 +1,6 @@
 """The SVM's objective, its closed-form derivatives, and accuracy."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from jax import Array
@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from jaxlin import losses
 from jaxlin._arrays import checks
 from jaxlin._arrays.namespace import xp
-from jaxlin._arrays.running import compiled
+from jaxlin._arrays.running import rearrange, solver
 from jaxlin._core.data import Data, tame
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
@@ -21,10 +21,10 @@ from jaxlin._verbs.selection import score_lanes
 Loss = Literal["hinge", "squared_hinge"]
 
 
-def is_squared(loss: Any) -> bool:
-    if not isinstance(loss, str) or loss not in ("hinge", "squared_hinge"):
+def named_loss(loss: Any) -> losses.PiecewiseQuadratic:
+    if not isinstance(loss, str) or loss not in get_args(Loss):
         raise ValueError(f"loss is {loss!r}; pass 'hinge' or 'squared_hinge'.")
-    return loss == "squared_hinge"
+    return getattr(losses, loss)
 
 
 @on_mesh
@@ -38,7 +38,7 @@ def objective(
     loss: Loss = "hinge",
 ) -> Float[Array, "*lanes"]:
     """`½‖w‖²` plus `C` times the weighted mean loss. `C` is `n` times scikit-learn's."""
-    return _derivative(0, is_squared(loss), *check_call(model, X, y, sample_weight, C, labels=True))
+    return _derivative(0, named_loss(loss), *check_call(model, X, y, sample_weight, C, labels=True))
 
 
 @on_mesh
@@ -52,7 +52,7 @@ def gradient(
     loss: Loss = "hinge",
 ) -> Linear:
     """The objective's gradient. A row exactly on the margin adds nothing, as in `jax.grad`."""
-    return _derivative(1, is_squared(loss), *check_call(model, X, y, sample_weight, C, labels=True))
+    return _derivative(1, named_loss(loss), *check_call(model, X, y, sample_weight, C, labels=True))
 
 
 @on_mesh
@@ -66,21 +66,21 @@ def hessian(
     loss: Loss = "hinge",
 ) -> Float[Array, "*lanes d+1 d+1"]:
     """The objective's Hessian, with the bias last. The hinge adds nothing to the penalty's."""
-    return _derivative(2, is_squared(loss), *check_call(model, X, y, sample_weight, C, labels=True))
+    return _derivative(2, named_loss(loss), *check_call(model, X, y, sample_weight, C, labels=True))
 
 
-@compiled(0, 1)
-def _derivative(order: int, squared: bool, model: Linear, data: Data, C: Array) -> Any:
+@solver(0, 1)
+def _derivative(
+    order: int, loss: losses.PiecewiseQuadratic, model: Linear, data: Data, C: Array
+) -> Any:
     at = line_up(model, data, C, labels=True)
     cost = at.strength[..., None] * at.weight / at.weight.sum(axis=-1, keepdims=True)
-    scores = tame(at.scores, at.weight)
-    slack = losses.hinge(scores, xp.broadcast_to(at.y, scores.shape))
+    by_score = loss.derivatives(tame(at.scores, at.weight), at.y)[order]
     if order == 0:
-        loss = xp.sum(cost * (slack**2 if squared else slack), axis=-1)
-        return (at.squared_norm / 2 + loss) * at.poison
+        return (at.squared_norm / 2 + xp.sum(cost * by_score, axis=-1)) * at.poison
     if order == 1:
-        return at.gradient(-cost * at.y * (2 * slack if squared else slack > 0), 1)
-    return at.hessian(2 * cost * (slack > 0) if squared else None, 1)
+        return at.gradient(cost * by_score, 1)
+    return at.hessian(cost * by_score if loss.softness else None, 1)
 
 
 @on_mesh
@@ -108,5 +108,9 @@ def one_vs_rest(labels: Int[ArrayLike, " n"], num_classes: int) -> Float[Array, 
     if not checks.is_traced(index):
         remedy = f"class indices run from 0 to {classes - 1}. `np.unique` can make them."
         checks.require("labels", index, np.isin(index, np.arange(classes)), remedy)
-    member = xp.asarray(index)[:, None] == xp.arange(classes)[None]
-    return xp.where(member.any(axis=1, keepdims=True), 2.0 * member - 1, xp.nan)
+
+    def signs(index: Array) -> Array:
+        member = index[:, None] == xp.arange(classes, dtype=index.dtype)[None]
+        return xp.where(member.any(axis=1, keepdims=True), xp.where(member, 1.0, -1.0), xp.nan)
+
+    return rearrange(signs, checks.cast(index, checks.float_type(index)))

@@ -9,7 +9,6 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from jaxlin import losses
 from jaxlin._arrays import checks
 from jaxlin._arrays.progress import Progress
 from jaxlin._arrays.running import compiled, is_concrete
@@ -21,14 +20,13 @@ from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit, warn_on_failure
 from jaxlin._engine.derivatives import refuse_derivative
+from jaxlin._engine.descent import by_default, sweep
 from jaxlin._engine.linear.whitening import Whitening
-from jaxlin._engine.svm import quasi_newton
-from jaxlin._engine.svm.lagrangian import Problem
-from jaxlin._engine.svm.lanes import Goal, Options, Task
-from jaxlin._engine.svm.quasi_newton import Point, Trained
-from jaxlin._engine.svm.sweep import by_default, sweep
+from jaxlin._engine.problem import Goal, Options, Problem, Task
+from jaxlin._engine.solvers import quasi_newton
+from jaxlin._engine.solvers.quasi_newton import Point, Trained
 from jaxlin._verbs.training import DEFAULT_STEPS, DEFAULT_TOL, LinearLane, Recipe, check_recipe
-from jaxlin.svm._objective import Loss, is_squared
+from jaxlin.svm._objective import Loss, named_loss
 from jaxlin.svm._train_mapped import check_rows, train_mapped
 
 # Another optimizer's model is judged against duals from the default recipe, which gets this many
@@ -67,7 +65,7 @@ def train(
     gap and, for the default optimizer, finish the job. Such a run reports on standard error if it
     is long; `progress` turns that on or off.
     """
-    options = Options(checks.flag("fit_intercept", fit_intercept), is_squared(loss))
+    options = Options(named_loss(loss), checks.flag("fit_intercept", fit_intercept))
     shown = None if progress is None else checks.flag("progress", progress)
     if _stays_in_file(X, batch_size):
         _require_concrete(y, C, sample_weight, tol, init, key)
@@ -134,14 +132,10 @@ def _sweep(
         goal: Goal,
         wanted: Array,
     ) -> tuple[Trained, Array]:
-        costs, loss = (
-            problem.cost * problem.weight,
-            losses.squared_hinge if options.squared else losses.hinge,
-        )
-        unit = costs.sum() * (2 if options.squared else 1)
-        run = LinearLane(problem.design, problem.y, costs, 0.5, loss, whitening, 1.0, unit).train(
-            start.theta, recipe, key
-        )
+        costs, loss, y = problem.cost * problem.weight, options.loss.value, problem.terms.origin
+        unit = costs.sum() / (problem.terms.softness or 1)
+        lane = LinearLane(problem.design, y, costs, 0.5, loss, whitening, 1.0, unit)
+        run = lane.train(start.theta, recipe, key)
         judge = quasi_newton.train(
             problem,
             whitening,
@@ -154,7 +148,7 @@ def _sweep(
     custom = (
         recipe.optimizer is not None or recipe.batch_size is not None or not recipe.precondition
     )
-    targets, goal = by_target(data, labels=True), Goal(tol, recipe.steps, history=recipe.steps)
+    targets, goal = by_target(data, labels=True), Goal(tol, recipe.steps)
 
     def train_target(y: Array, weight: Array, valid: Array, start: Linear | None) -> Fit:
         task = Task(targets.X, y, weight, valid)

@@ -6,7 +6,7 @@ all lanes. Whole passes over the file come before, to check and whiten, and afte
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,21 +14,20 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from jaxlin import losses
 from jaxlin._arrays import checks
+from jaxlin._arrays.namespace import host
 from jaxlin._arrays.progress import Progress
+from jaxlin._arrays.running import compiled, rearrange
 from jaxlin._core import slabs
 from jaxlin._core.data import Data, check_init, check_labels, check_weight, shape_lanes
 from jaxlin._core.design import Design
 from jaxlin._core.mapped import MappedRows
 from jaxlin._core.result import Fit
-from jaxlin._engine import optax_loop
+from jaxlin._engine import optax_loop, streamed_proof
 from jaxlin._engine.linear import streamed_whitening
 from jaxlin._engine.linear.whitening import Whitening
-from jaxlin._engine.svm import lanes as svm_lanes
-from jaxlin._engine.svm import streamed_dual
-from jaxlin._engine.svm.lanes import Options
-from jaxlin._engine.svm.streamed_dual import FIRST_STIFFNESS, Lanes, Point
+from jaxlin._engine.problem import Options, conclude
+from jaxlin._engine.streamed_proof import FIRST_STIFFNESS, Lanes, Point
 from jaxlin._verbs.training import LinearLane, Recipe
 
 
@@ -85,26 +84,28 @@ def train_mapped(
     lane = _Lane(jnp.asarray(strengths), jnp.asarray(target), whitening.scale, theta)
     end, history = _descend(options, recipe, rows, design, whitening.basis, lane, key)
 
-    shift = np.asarray(design.shift, np.float64)
-    lanes = Lanes(rows, shift, strengths.astype(float), target, options.intercept, options.squared)
-    kept, measure, history[:, -1], diverged = _better_end(lanes, np.asarray(theta), end)
-    only_label = options.intercept * np.array(
-        [_only_label(y, share) for y, share in zip(rows.y, rows.share, strict=True)]
+    only_label = (
+        options.intercept
+        * np.array([_only_label(y, share) for y, share in zip(rows.y, rows.share, strict=True)])[
+            target
+        ]
     )
-    proof = streamed_dual.certify(
-        lanes,
-        whitening,
-        kept,
-        measure,
-        only_label[target] == 0,
-        float(tol),
-        improve=recipe.optimizer is None and recipe.precondition,
+    with host(rows.dtype):
+        wide = jax.tree.map(partial(np.asarray, dtype=np.float64), (design, theta, end))
+        lanes = Lanes(rows, wide[0], strengths.astype(float), target, cast(Any, options.loss))
+        kept, measure, history[:, -1], diverged = _better_end(lanes, *wide[1:])
+        improve = recipe.optimizer is None and recipe.precondition
+        proof = streamed_proof.certify(
+            lanes, whitening, kept, measure, only_label == 0, float(tol), improve=improve
+        )
+    model, objective, gap = jax.tree.map(lambda leaf: np.asarray(leaf, C.dtype), proof[:3])
+    steps = np.full(len(target), recipe.steps, np.int32)
+    fit = Fit(model, strengths, objective, gap, steps, steps, proof.dual, None, history)
+    fit = rearrange(
+        partial(conclude, exhausted=True), fit, only_label.astype(C.dtype), tol, diverged
     )
-    proof = proof._replace(objective=proof.objective.astype(C.dtype), gap=proof.gap.astype(C.dtype))
-    only_label = only_label[target].astype(C.dtype)
-    fit = _report(strengths, only_label, proof, recipe.steps, tol, diverged, history)
     rows.progress.finish(f"{np.sum(fit.converged)} of {len(target)} lanes converged")
-    by_lane = jax.tree.map(lambda leaf: leaf.reshape(len(grid), count, *leaf.shape[2:]), fit)
+    by_lane = jax.tree.map(lambda leaf: leaf.reshape(len(grid), count, *leaf.shape[1:]), fit)
     return shape_lanes(by_lane, layout, C)
 
 
@@ -146,12 +147,12 @@ def _descend(
 
 def _problem(options: Options, design: Design, basis: Array | None, lane: _Lane) -> LinearLane:
     """One lane, as yet without rows."""
-    loss = losses.squared_hinge if options.squared else losses.hinge
-    unit, none = lane.C * (2 if options.squared else 1), jnp.zeros(0)
-    return LinearLane(design, none, none, 0.5, loss, Whitening(basis, lane.scale), 1.0, unit)
+    loss, none = cast(Any, options.loss), jnp.zeros(0)
+    unit = lane.C / (loss.softness or 1)
+    return LinearLane(design, none, none, 0.5, loss.value, Whitening(basis, lane.scale), 1.0, unit)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(0, 1)
 def _begin(
     options: Options, recipe: Recipe, design: Design, basis: Array | None, lanes: _Lane
 ) -> tuple[Any, optax.OptState]:
@@ -164,7 +165,7 @@ def _begin(
     return jax.vmap(begin)(lanes)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(0, 1)
 def _advance(
     options: Options,
     recipe: Recipe,
@@ -205,47 +206,13 @@ def _advance(
 
 def _better_end(
     lanes: Lanes, start: np.ndarray, end: np.ndarray
-) -> tuple[np.ndarray, streamed_dual.Measure, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, streamed_proof.Measure, np.ndarray, np.ndarray]:
     """The better of the two with its measure, the end's objective, and whether the run diverged."""
     count = len(start)
     both = replace(lanes, C=np.tile(lanes.C, 2), target=np.tile(lanes.target, 2))
-    # A run that diverged may have overflowed.
-    with np.errstate(over="ignore", invalid="ignore"):
-        theta = lanes.to_theta(lanes.to_model(np.concatenate([start, end])))
-        measure = both.measure(Point(theta, np.full(2 * count, FIRST_STIFFNESS)), "pass 1")
-        before, after = measure.objective.reshape(2, count)
-        last = after.astype(start.dtype)
+    theta = lanes.rounded(np.concatenate([start, end]))
+    measure = both.measure(Point(theta, np.full(2 * count, FIRST_STIFFNESS)), "pass 1")
+    before, after = measure.objective.reshape(2, count)
     kept = np.arange(count) + count * (after < before)
     diverged = np.logical_not(after - before <= optax_loop.BLOW_UP * before)
-    return theta[kept], jax.tree.map(lambda leaf: leaf[kept], measure), last, diverged
-
-
-@jax.jit
-@partial(jax.vmap, in_axes=(0, 0, 0, None, None, 0, 0))
-def _report(
-    C: Array,
-    only_label: Array,
-    proof: Any,
-    steps: Array,
-    tol: Array,
-    diverged: Array,
-    history: Array,
-) -> Fit:
-    """Each lane as a grid of one."""
-    C, proof, diverged, history, steps = jax.tree.map(
-        lambda leaf: leaf[None], (C, proof, diverged, history, steps.astype(jnp.int32))
-    )
-    yes = jnp.ones(1, bool)
-    return svm_lanes.report(
-        svm_lanes.Setup(jnp.zeros(0), C, yes, only_label),
-        C,
-        proof.model,
-        proof.dual,
-        proof.objective,
-        proof.gap,
-        steps,
-        tol,
-        exhausted=yes,
-        diverged=diverged,
-        history=history,
-    )
+    return theta[kept], jax.tree.map(lambda leaf: leaf[kept], measure), after, diverged

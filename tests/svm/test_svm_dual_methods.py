@@ -7,7 +7,9 @@ import pytest
 from references import close, random_problem, svm_objective, svm_qp
 
 from jaxlin import Status, svm
-from jaxlin._engine.svm.dual import Box
+from jaxlin._arrays import device
+from jaxlin._arrays.namespace import on_host
+from jaxlin._engine.solvers.box import Box
 
 
 def test_the_search_for_the_bias_does_not_bounce():
@@ -56,13 +58,17 @@ def test_classes_side_by_side_equal_classes_in_turn():
     close(threaded.objective, in_turn.objective, "float32")
 
 
-def test_a_lane_that_float32_cannot_prove_is_redone_alone():
+def test_a_traced_lane_that_float32_cannot_prove_is_redone_on_the_host(monkeypatch):
     X, y, _ = random_problem(0, 40, 5, decades=0)
     X, grid = X * 2.0**17, np.array([1e-10, 4e5], np.float32)
-    traced, fit = jax.jit(svm.fit)(X, y, grid), svm.fit(X, y, grid)
-    assert traced.status.tolist() == [Status.CONVERGED, Status.PRECISION]
-    assert fit.converged.all()
-    assert fit.steps[0] == traced.steps[0]
-    assert fit.dual.dtype == fit.model.w.dtype == np.float32
-    reached = svm_objective(fit.model.w[1], fit.model.b[1], X, y, grid[1])
-    assert 1 - svm_qp(X, y, grid[1])[2] / reached <= fit.gap[1] <= 1e-4
+    for fit in jax.jit(svm.fit)(X, y, grid), svm.fit(X, y, grid):
+        assert fit.converged.all()
+        assert fit.dual.dtype == fit.model.w.dtype == np.float32
+        reached = svm_objective(fit.model.w[1], fit.model.b[1], X, y, grid[1])
+        assert 1 - svm_qp(X, y, grid[1])[2] / reached <= fit.gap[1] <= 1e-4
+
+    # An accelerator's program has no callback, but its concrete call still ends on the host.
+    monkeypatch.setattr(device, "on_cpu", lambda: on_host())
+    X, y = X[:-1], y[:-1]
+    assert jax.jit(svm.fit)(X, y, grid).status.tolist() == [Status.CONVERGED, Status.PRECISION]
+    assert svm.fit(X, y, grid).converged.all()

@@ -1,6 +1,6 @@
-"""optax's L-BFGS on the SVM's augmented Lagrangian, in whitened coordinates.
+"""optax's L-BFGS on the augmented Lagrangian, in whitened coordinates.
 
-This is the default way to train, and the exact solver for data too large to factorise. A step
+This is the default way to train. A step
 costs two products with `X`, which all lanes share under `vmap`, and no lane holds a matrix of its
 own. The smooth problems' duals give a gap as it goes, so each lane knows when to stop.
 """
@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxlin._arrays.control import in_any_lane
+from jaxlin._arrays.control import in_any_lane, masked_if
 from jaxlin._arrays.precision import inner
 from jaxlin._engine.linear.whitening import Whitening
-from jaxlin._engine.svm import lagrangian
-from jaxlin._engine.svm.lagrangian import Iterate, Problem
-from jaxlin._engine.svm.lanes import Goal
+from jaxlin._engine.problem import Goal, Problem
+from jaxlin._engine.solvers import lagrangian
+from jaxlin._engine.solvers.lagrangian import Iterate
+from jaxlin._engine.solvers.polish import polish
 
 # A smooth problem counts as solved once a step gains this share of what new multipliers would...
 SETTLED = 0.1
@@ -35,7 +36,7 @@ GAP_SHARE = 0.8
 # Steps that L-BFGS remembers. Unwhitened vectors are long, so each costs as much as a product.
 MEMORY = 10
 SHORT_MEMORY = 2
-# The shortfalls' drift over many steps, in roundings, that the final scaling allows for.
+# The residuals' drift over many steps, in roundings, that the final scaling allows for.
 DOUBT = 4.0
 
 
@@ -43,12 +44,13 @@ class Point(NamedTuple):
     """Where a lane starts or ends."""
 
     theta: Array
-    share: Array
+    dual: Array
     stiffness: Array
 
 
 def cold(problem: Problem, theta: Array) -> Point:
-    return Point(theta, jnp.zeros_like(problem.y), lagrangian.first_stiffness(problem))
+    stiffness = lagrangian.first_stiffness(problem, problem.terms.origin)
+    return Point(theta, jnp.zeros_like(problem.weight), stiffness)
 
 
 class Trained(NamedTuple):
@@ -60,16 +62,14 @@ class Trained(NamedTuple):
 class _Loop(NamedTuple):
     point: Iterate
     coordinates: Array
-    share: Array
-    """The dual shares that `dual_sum` stands for."""
+    summed: Array
+    """The duals that `dual_sum` stands for."""
     dual_sum: Array
     memory: optax.ScaleByLBFGSState
-    progress: lagrangian.Progress
+    progress: lagrangian.Measure
     age: Array
     """Steps on the current smooth problem."""
     steps: Array
-    deadline: Array
-    """When a lane that has met `tol` gives up on `accuracy`."""
     done: Array
     history: Array
     best: Array
@@ -85,18 +85,14 @@ def train(
 
     def step(loop: _Loop) -> _Loop:
         point, progress = loop.point, loop.progress
-        share = problem.clip(point.trial)
+        dual = point.dual
         # Each smooth problem sums its duals afresh, so the early, large ones leave no rounding.
-        kept = loop.age > 0
-        change = (share - kept * loop.share) * problem.weight * problem.y
+        kept = (loop.age > 0).astype(tol.dtype)
+        change = (dual - kept * loop.summed) * problem.weight
         dual_sum = kept * loop.dual_sum + design.combine(change)
         slope = lagrangian.gradient(problem, point.theta, dual_sum)
-        gap = (
-            progress.mismatch + lagrangian.stationarity(problem, point.theta, slope)
-        ) / progress.objective
-        target = goal.target(problem.squared_norm(point.theta), progress.objective)
-        met = (gap <= GAP_SHARE * tol) & (loop.age > 0)
-        done = loop.done | met & ((gap <= GAP_SHARE * target) | (loop.steps >= loop.deadline))
+        gap = progress.mismatch + lagrangian.stationarity(problem, point, slope, progress.objective)
+        done = loop.done | (gap <= GAP_SHARE * tol * progress.objective) & (loop.age > 0)
 
         white = whitening.slope(slope)
         # New multipliers change the gradient without a step, which is no news about curvature.
@@ -105,25 +101,25 @@ def train(
         move = jnp.where(done, 0, -jnp.where(inner(uphill, white) > 0, uphill, white))
         direction = whitening.step(move)
         point, length = lagrangian.descend(problem, point, slope, direction)
-        progress = lagrangian.measure(problem, point, target)
+        progress = lagrangian.measure(problem, point, tol)
 
         gain = -length * inner(slope, direction)
         advance = (gain <= SETTLED * progress.pending) & (loop.age >= LEAST_STEPS) & ~done
-        advance &= progress.mismatch > ROW_SHARE * target * progress.objective
+        advance &= progress.mismatch > ROW_SHARE * tol * progress.objective
         growth = jnp.minimum(
-            jnp.clip(EASY / loop.age, SHRINK, GROWTH), MAX_STIFFNESS / point.stiffness
+            jnp.clip(EASY / loop.age.astype(tol.dtype), SHRINK, GROWTH),
+            MAX_STIFFNESS / point.stiffness,
         ).astype(tol.dtype)
         better = progress.objective < loop.least
         return _Loop(
-            lagrangian.update_multipliers(problem, point, advance, growth),
+            masked_if(advance, lambda at: lagrangian.next_problem(problem, at, growth), point),
             loop.coordinates + length * move,
-            share,
+            dual,
             dual_sum,
             memory,
             progress,
             jnp.where(advance, 0, loop.age + 1),
-            loop.steps + ~done,
-            jnp.where(met, jnp.minimum(loop.deadline, 4 * loop.steps + 50), loop.deadline),
+            loop.steps + (~done).astype(jnp.int32),
             done,
             jnp.where(
                 jnp.arange(len(loop.history)) >= loop.steps, progress.objective, loop.history
@@ -132,23 +128,23 @@ def train(
             jnp.where(better, progress.objective, loop.least),
         )
 
-    zero, none, origin = jnp.int32(0), jnp.zeros_like(problem.y), jnp.zeros_like(whitening.scale)
+    zero, none, origin = (
+        jnp.int32(0),
+        jnp.zeros_like(problem.weight),
+        jnp.zeros_like(whitening.scale),
+    )
     infinity, theta = jnp.full_like(tol, jnp.inf), start.theta
     first = _Loop(
-        lagrangian.restart(
-            problem, theta, 1 - problem.margins(theta), start.share, start.stiffness
-        ),
+        lagrangian.restart(problem, theta, problem.residual(theta), start.dual, start.stiffness),
         origin,
         none,
         0 * theta,
         lbfgs.init(origin),
-        lagrangian.Progress(infinity, infinity, infinity),
+        lagrangian.Measure(infinity, infinity, infinity),
         zero,
         zero,
-        jnp.int32(goal.max_steps),
         ~wanted,
-        # JAX 0.10's `lax.map` cannot batch an empty array.
-        jnp.zeros(max(goal.history, 1), theta.dtype),
+        jnp.zeros(goal.max_steps, theta.dtype),
         theta,
         infinity,
     )
@@ -157,5 +153,5 @@ def train(
         lambda loop: in_any_lane(~loop.done & (loop.steps < goal.max_steps)), step, first
     )
     theta = jnp.where(last.done, last.point.theta, last.best)
-    theta, share = lagrangian.polish(problem, theta, 1 - problem.margins(theta), last.share, DOUBT)
-    return Trained(Point(theta, share, last.point.stiffness), last.steps, last.history)
+    theta, dual = polish(problem, theta, problem.residual(theta), last.summed, DOUBT)
+    return Trained(Point(theta, dual, last.point.stiffness), last.steps, last.history)

@@ -1,7 +1,7 @@
-"""A small, wide SVM by guessing its support vectors: the primal-dual active set method.
+"""A small, wide problem by guessing its support vectors: the primal-dual active set method.
 
 A projected gradient step on the dual says which duals lie at a bound, and one n×n Cholesky
-factorisation puts the other rows on the margin (Hintermüller, Ito and Kunisch, 2002).
+factorisation puts the other rows at their kink (Hintermüller, Ito and Kunisch, 2002).
 A few steps usually reach the exact optimum, and none of them reads `X`, so thousands of tasks
 batch well. Nothing guarantees it: the caller hands an unproved lane to the Newton solver.
 """
@@ -12,19 +12,16 @@ from typing import NamedTuple
 from jax import Array
 
 from jaxlin._arrays import lapack
-from jaxlin._arrays.control import in_any_lane, map_groups, while_loop
-from jaxlin._arrays.device import lanes_at_once
+from jaxlin._arrays.control import add_diagonal, in_any_lane, while_loop
 from jaxlin._arrays.matrix import combine_rows, times_rows
 from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import divide, epsilon, inner
-from jaxlin._core.design import describe
-from jaxlin._core.result import Fit
+from jaxlin._core.design import Design
 from jaxlin._engine.linear.kernel import make_kernel
-from jaxlin._engine.svm import lagrangian
-from jaxlin._engine.svm.certificate import certify
-from jaxlin._engine.svm.dual import Box, make_box
-from jaxlin._engine.svm.lagrangian import Problem
-from jaxlin._engine.svm.lanes import LANE_MATRICES, Goal, Options, Task, prepare, report
+from jaxlin._engine.problem import Goal, Setup
+from jaxlin._engine.solvers.box import Box, make_box
+from jaxlin._engine.solvers.method import Attempt, Restart
+from jaxlin._engine.solvers.polish import polish
 
 # Guesses that have not settled by now are going round in a cycle.
 STEP_LIMIT = 25
@@ -75,11 +72,13 @@ class _Guess(NamedTuple):
     settled: Array
 
 
-def _iterate(dual: _Dual, wanted: Array, limit: Array) -> _Guess:
+def _iterate(dual: _Dual, limit: Array) -> _Guess:
     box = dual.box
 
     def side_of(trial: Array) -> Array:
-        return xp.where((trial <= box.low) | (box.low == box.high), -1, trial >= box.high)
+        return xp.where(
+            (trial <= box.low) | (box.low == box.high), -1, (trial >= box.high).astype(int)
+        )
 
     def step(old: _Guess) -> _Guess:
         # A dual that jumps from one bound to the other is what starts a cycle.
@@ -94,49 +93,47 @@ def _iterate(dual: _Dual, wanted: Array, limit: Array) -> _Guess:
         move = abs(box.clip(trial) - beta).max()
         still = ~(move > STILL * epsilon(beta.dtype) * abs(beta).max())
         settled = old.settled | still | (side_of(trial) == side).all()
-        return _Guess(beta, trial, bias, side, lower, old.steps + ~old.settled, settled)
+        return _Guess(
+            beta, trial, bias, side, lower, old.steps + (~old.settled).astype(xp.int32), settled
+        )
 
     zero = xp.zeros_like(dual.y)
     trial, bias = dual.project(zero, zero[0])
-    first = _Guess(zero, trial, bias, zero.astype(int), 0 * dual.kernel, xp.int32(0), ~wanted)
+    first = _Guess(zero, trial, bias, zero.astype(int), 0 * dual.kernel, xp.int32(0), limit <= 0)
     return while_loop(
         lambda guess: in_any_lane(~guess.settled & (guess.steps < limit)), step, first
     )
 
 
-def solve(options: Options, task: Task, C: Array, goal: Goal) -> tuple[Fit, Array]:
-    """The fit, and which of its lanes need no other solver."""
-    (intercept, squared), y, eps = options, task.y, epsilon(task.y.dtype)
-    setup = prepare(task, C, intercept=intercept)
-    design, live = describe(task.X, setup.weight, intercept=intercept), setup.weight > 0
-    kernel = make_kernel(design, setup.weight)
-    # Any column may be as long as the longest row, for all that the certificate knows.
-    squares = xp.diagonal(kernel.products)
-    design = replace(design, variance=xp.full_like(design.shift, squares.max()))
-    typical = squares.sum() / live.sum()
-    # Balanced duals do not feel this constant, which fills in the direction that centring removed.
-    filled = kernel.products + typical / live.sum() * intercept
+class ActiveSet:
+    rounds = 1
 
-    def solve_lane(lane: tuple[Array, Array]) -> tuple[Array, ...]:
-        cost, wanted = lane
-        costs, problem = cost * setup.weight, Problem(design, y, setup.weight, cost, squared)
-        box = make_box(y, costs, intercept=intercept, squared=squared)
-        dual = _Dual(filled + xp.diag(xp.where(live, box.softness, typical)), y, box)
-        guess = _iterate(dual, wanted, xp.minimum(goal.max_steps, STEP_LIMIT))
+    def __init__(self, design: Design, setup: Setup) -> None:
+        self.setup, self.kernel = setup, make_kernel(design, setup.weight)
+        squares, rows = xp.diagonal(self.kernel.products), (setup.weight > 0).sum()
+        # Any column may be as long as the longest row, for all that the certificate knows.
+        self.design = replace(design, variance=xp.full_like(design.shift, squares.max()))
+        self.typical = squares.sum() / rows.astype(squares.dtype)
+        # Balanced duals do not feel this constant, which fills the direction that centring removed.
+        self.filled = self.kernel.products + self.typical / rows.astype(squares.dtype) * float(
+            design.intercept
+        )
+
+    def remember_nothing(self) -> None:
+        return None
+
+    def solve(self, memory: None, cost: Array, own: Restart, goal: Goal) -> tuple[None, Attempt]:
+        problem, rows = self.setup.problem(self.design, cost), self.kernel.rows
+        box, live, y = make_box(problem), problem.weight > 0, own.residual
+        dual = _Dual(add_diagonal(self.filled, xp.where(live, box.softness, self.typical)), y, box)
+        guess = _iterate(dual, xp.minimum(goal.max_steps, STEP_LIMIT))
         beta = box.clip(guess.beta)
-        w = combine_rows(beta, kernel.rows)
-        theta = design.extend(w, guess.bias)
-        shortfall = xp.where(live, 1 - y * (times_rows(w, kernel.rows) + guess.bias), -1)
-        off = y * shortfall - box.softness * beta
+        w = combine_rows(beta, rows)
+        theta = own.theta + self.design.extend(w, guess.bias)
+        residual = y - (times_rows(w, rows) + guess.bias)
+        off = residual - box.softness * beta
         drift = inner(off, dual.solve(guess.lower, guess.side == 0, off, 0.0)[0])
-        steady = drift + eps**2 * len(y) / typical <= DRIFT**2 * eps * inner(w, w)
-        theta, share = lagrangian.polish(problem, theta, shortfall, divide(y * beta, costs))
-        return theta, costs * share, guess.steps, guess.settled & steady
-
-    together = lanes_at_once(len(C), LANE_MATRICES * filled.size * y.itemsize)
-    theta, alpha, steps, steady = map_groups(solve_lane, (setup.costs, setup.open), together)
-    model = design.to_model(theta)
-    proof = certify(design, y, setup.weight, setup.costs, model, alpha, squared, kernel)
-    gap = xp.where(steady, proof.gap, 1)
-    fit = report(setup, C, model, alpha, proof.objective, gap, steps, goal.tol, exhausted=~steady)
-    return fit, ~setup.open | steady & fit.converged
+        drift += epsilon(y.dtype) ** 2 * inner(y, y) / self.typical
+        settled = guess.settled & (drift <= DRIFT**2 * goal.rounding * inner(w, w))
+        theta, shares = polish(problem, theta, residual, divide(beta, cost * problem.weight))
+        return None, Attempt(theta, shares, None, own.stiffness, guess.steps, settled)

@@ -1,4 +1,4 @@
-"""First-order sweeps of the SVM: one target and a grid of C.
+"""First-order sweeps, as `train` runs them: one target and a grid of C.
 
 Lanes advance in step and share each product with `X`. On a CPU, sparse lanes instead go in
 ascending order of C, each from its neighbour's optimum.
@@ -13,26 +13,19 @@ from jax import Array, lax
 
 from jaxlin._arrays import device
 from jaxlin._arrays.control import map_groups, select_lanes
+from jaxlin._arrays.precision import divide
 from jaxlin._arrays.sparse import SparseMatrix
 from jaxlin._core.design import describe
 from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit
+from jaxlin._engine.batching import LANE_VECTORS
+from jaxlin._engine.certificate import certify
 from jaxlin._engine.linear.whitening import Whitening, whiten
-from jaxlin._engine.svm import quasi_newton
-from jaxlin._engine.svm.certificate import certify
-from jaxlin._engine.svm.lagrangian import Problem
-from jaxlin._engine.svm.lanes import (
-    LANE_VECTORS,
-    LONGEST_JUMP,
-    WARM_STIFFNESS,
-    Goal,
-    Options,
-    Task,
-    balanced,
-    prepare,
-    report,
-)
-from jaxlin._engine.svm.quasi_newton import Point, Trained, cold
+from jaxlin._engine.problem import Answers, Goal, Options, Problem, Setup, Task, prepare, report
+from jaxlin._engine.solvers import quasi_newton
+from jaxlin._engine.solvers.method import LONGEST_JUMP
+from jaxlin._engine.solvers.newton_path import WARM_STIFFNESS
+from jaxlin._engine.solvers.quasi_newton import Point, Trained, cold
 
 # A product costs little less for fewer lanes than these.
 LEAST_GROUP = 8
@@ -45,19 +38,18 @@ TrainLane = Callable[[Problem, Whitening, Point, Goal, Array], tuple[Trained, An
 
 def _follow(end: Point, ratio: Array) -> Point:
     """Start from the optimum at `ratio` times the cost: duals keep their size, or their bound."""
-    share = jnp.where(end.share == 1, 1, end.share * ratio)
-    return Point(end.theta, share, jnp.minimum(SOFTENING * ratio * end.stiffness, WARM_STIFFNESS))
+    dual = jnp.where(abs(end.dual) == 1, end.dual, end.dual * ratio)
+    return Point(end.theta, dual, jnp.minimum(SOFTENING * ratio * end.stiffness, WARM_STIFFNESS))
 
 
-def by_default(*lane: Any) -> tuple[Trained, None]:
-    return quasi_newton.train(*lane), None
+def by_default(*lane: Any) -> tuple[Trained, Array]:
+    return quasi_newton.train(*lane), jnp.array(False)
 
 
 def sweep(
     train_lane: TrainLane, options: Options, task: Task, C: Array, start: Linear | None, goal: Goal
 ) -> Fit:
-    (intercept, squared), (X, y) = options, task[:2]
-    setup = prepare(task, C, intercept=intercept)
+    intercept, (X, y), setup = options.intercept, task[:2], prepare(options, task, C)
     design = describe(X, setup.weight, intercept=intercept)
     whitening = whiten(design, setup.weight, 1 / (setup.costs * setup.weight.sum()))
 
@@ -65,7 +57,7 @@ def sweep(
         lane: tuple[Array, ...], previous: tuple[Array, Point] | None = None
     ) -> tuple[Trained, Any]:
         cost, scale, theta, wanted = lane
-        problem = Problem(design, y, setup.weight, cost, squared)
+        problem = setup.problem(design, cost)
         point = cold(problem, theta)
         if previous is not None:
             last_cost, end = previous
@@ -95,20 +87,24 @@ def sweep(
         group = device.lanes_at_once(len(C), LANE_VECTORS * sum(X.shape) * y.itemsize, LEAST_GROUP)
         lanes, diverged = map_groups(run, inputs, group)
     model = design.to_model(lanes.end.theta)
-    costs = setup.costs[:, None] * setup.weight[None]
-    dual = costs * lanes.end.share
-    dual = balanced(y, dual, jnp.inf if squared else costs) if intercept else dual
-    proof = certify(design, y, setup.weight, setup.costs, model, dual, squared)
-    return report(
-        setup,
-        C,
-        model,
-        dual,
-        proof.objective,
-        proof.gap,
-        lanes.steps,
-        goal.tol,
-        exhausted=lanes.steps >= goal.max_steps,
-        diverged=diverged,
-        history=lanes.history if goal.history else None,
-    )
+    dual = _balanced(setup, lanes.end.dual) if intercept else lanes.end.dual
+    answers = Answers(model, dual, *certify(design, setup, setup.costs, model, dual)[:2])
+    ends = {"exhausted": lanes.steps >= goal.max_steps, "diverged": diverged}
+    return report(setup, C, answers, lanes.steps, goal.tol, history=lanes.history, **ends)
+
+
+def _balanced(setup: Setup, dual: Array) -> Array:
+    """Make `Σ weight · dual = 0`, as a free bias demands.
+
+    Duals between their bounds take up the difference if they can, so that the others stay exactly
+    at theirs. Failing that, those of the heavier sign shrink.
+    """
+
+    def total(values: Array) -> Array:
+        return jnp.sum(setup.weight[None] * values, axis=1, keepdims=True)
+
+    room = jnp.minimum(dual - setup.terms.low[None], setup.terms.high[None] - dual)
+    share = divide(total(dual), total(room), jnp.inf)
+    positive, negative = total(jnp.maximum(dual, 0)), total(jnp.maximum(-dual, 0))
+    shrink = divide(jnp.minimum(positive, negative), jnp.where(dual > 0, positive, negative))
+    return jnp.where(abs(share) < 1, dual - share * room, dual * shrink)

@@ -1,0 +1,122 @@
+"""Which exact solver runs, and what takes over the lanes that it cannot settle."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from jax import Array
+
+from jaxlin._arrays import device
+from jaxlin._arrays.control import only_if, select_lanes
+from jaxlin._arrays.fallback import can_call_back, redo_on_host
+from jaxlin._arrays.matrix import Matrix
+from jaxlin._arrays.namespace import on_host, xp
+from jaxlin._arrays.precision import least_gap
+from jaxlin._arrays.rows import is_small
+from jaxlin._arrays.sharded import ShardedMatrix
+from jaxlin._arrays.sparse import DIRECT_SIDE, SparseMatrix, is_matrix_free
+from jaxlin._core.result import Fit, Status
+from jaxlin._engine.batching import LANE_MATRICES, LANE_VECTORS, in_runs, with_frugal_vmap
+from jaxlin._engine.linear.kernel import is_wide
+from jaxlin._engine.path import solve_path
+from jaxlin._engine.problem import Goal, Options, Start, Task
+from jaxlin._engine.review import review
+from jaxlin._engine.solvers.active_set import ActiveSet
+from jaxlin._engine.solvers.dual_gradients import DualGradients
+from jaxlin._engine.solvers.newton_path import Newton
+from jaxlin.losses import PiecewiseQuadratic
+
+SOLVERS: dict[str, Any] = {
+    "active_set": ActiveSet,
+    "dual_gradients": DualGradients,
+    "newton": Newton,
+}
+MAX_STEPS = 3000
+# A first-order solve aims this much further when a derivative needs its support vectors.
+SHARP_ACCURACY = 1e-3
+# Up to this many entries in X, steps are so cheap that every fit finds the exact support vectors.
+ALWAYS_SHARP = 2**17
+# Up to this many rows a column, many steps on the kernel cost less than a few factorisations.
+NEARLY_SQUARE = 2
+
+Solver = Callable[[Task, Array, Start | None, Array, Array], tuple[Fit, Array]]
+"""From a task, a grid of C, a warm start, the tolerance and the step limit, to the fit and which
+of its lanes the host could do better."""
+
+
+def choose(options: Options, X: Matrix, *, sharp: bool = False, warm: bool = False) -> str:
+    """The solver to try first. Those on the dual are quick, but only Newton's has a guarantee."""
+    loss = options.loss
+    if options.only is not None:
+        return options.only
+    if warm or not isinstance(loss, PiecewiseQuadratic) or loss.insensitivity:
+        return "newton"
+    if isinstance(X, SparseMatrix):
+        return "dual_gradients"
+    if isinstance(X, ShardedMatrix) or is_matrix_free(X):
+        return "newton"
+    if is_small(len(X)):
+        return "active_set" if is_wide(X) else "newton"
+    square = len(X) <= min(NEARLY_SQUARE * X.shape[1], DIRECT_SIDE)
+    return "dual_gradients" if square and not sharp else "newton"
+
+
+def exact_solver(options: Options, *, sharp: bool) -> Solver:
+    """With `sharp`, the support vectors are exact, as a derivative needs."""
+
+    def is_sharp(task: Task) -> bool:
+        return sharp or math.prod(task.X.shape) <= ALWAYS_SHARP
+
+    def run(name: str, task: Task, C: Array, start: Start | None, *limits: Array) -> Fit:
+        tol, exact = limits[0], is_sharp(task)
+        goal = Goal(tol, limits[1], exact, tol * (SHARP_ACCURACY if exact else 1))
+        return in_runs(partial(solve_path, SOLVERS[name], options, task, goal=goal), task, C, start)
+
+    def finish(task: Task, C: Array, known: tuple[Fit, Array], *limits: Array) -> Fit:
+        fit, unfinished = known
+
+        def solve_rest(fit: Fit) -> Fit:
+            # A C of NaN takes no steps.
+            new = run("newton", task, xp.where(unfinished, C, xp.nan), None, *limits)
+            return select_lanes(unfinished & (new.converged | (new.gap <= fit.gap)), new, fit)
+
+        return only_if(unfinished.any(), solve_rest, fit)
+
+    def solve(task: Task, C: Array, start: Start | None, *limits: Array) -> tuple[Fit, Array]:
+        tol, max_steps = limits
+        name = choose(options, task.X, sharp=is_sharp(task), warm=start is not None)
+        first = with_frugal_vmap(partial(run, name), batches=name != "newton")
+        fit = first(task, C, start, *limits)
+        # JAX may not run inside a callback.
+        calls_back = can_call_back(task.X) and not options.loss.autodiff and options.only is None
+        if name != "newton" and options.only is None and not calls_back:
+            fit = with_frugal_vmap(finish)(task, C, (fit, _unfinished(fit, max_steps)), *limits)
+        fit, noisy = review(options, task, fit, differentiated=sharp)
+        # A tolerance within the answer's rounding is beyond the host too.
+        doubtful = (noisy | _unfinished(fit, max_steps)) & (tol > 2 * least_gap(tol.dtype))
+        if calls_back:
+            arguments = task, xp.where(doubtful, C, xp.nan), None, *limits
+            fit = redo_on_host(doubtful, lambda *same: solve(*same)[0], arguments, fit)
+        return fit, doubtful & (not on_host() and not calls_back and options.only is None)
+
+    return solve
+
+
+def _unfinished(fit: Fit, max_steps: Array) -> Array:
+    """The lanes that failed, unless a limit on the steps that the caller lowered did it."""
+    limited = (fit.steps >= max_steps) & (max_steps < MAX_STEPS)
+    return ((fit.status == Status.MAX_STEPS.value) & ~limited) | (
+        fit.status == Status.PRECISION.value
+    )
+
+
+def targets_at_once(options: Options, X: Matrix, targets: int, grid: int) -> int:
+    """How many targets to solve in step."""
+    name = choose(options, X)
+    if name == "newton":
+        return 1
+    entries = LANE_VECTORS * len(X) + 4 * X.shape[1]
+    if name == "active_set":
+        entries = grid * (entries + LANE_MATRICES * len(X) ** 2)
+    return device.lanes_at_once(targets, entries * X.dtype.itemsize)

@@ -1,0 +1,192 @@
+"""The conditions of optimality for any loss, from which a fit gets its derivatives.
+
+Each row keeps the piece of its loss that it is on. Rows on a linear piece pull with a fixed share
+of their cost. The others are free: at a kink they are constraints, with their duals among the
+unknowns, and on a curved piece they make a ridge problem. Wide data keeps those duals among the
+unknowns too, which stays accurate at a large C.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._arrays import checks
+from jaxlin._arrays.control import select_lanes
+from jaxlin._arrays.matrix import Matrix
+from jaxlin._arrays.precision import divide
+from jaxlin._arrays.sparse import is_matrix_free
+from jaxlin._core.data import tame
+from jaxlin._core.design import Design, describe
+from jaxlin._core.model import Linear
+from jaxlin._core.result import Fit, Status
+from jaxlin._engine.choice import exact_solver
+from jaxlin._engine.derivatives import Rule, gated, map_lanes, optimum, refined, with_derivative_of
+from jaxlin._engine.linear.factor import factorise
+from jaxlin._engine.linear.gram import column_gram
+from jaxlin._engine.linear.kernel import Kernel, is_wide, make_kernel
+from jaxlin._engine.linear.systems import (
+    Saddle,
+    solve_normal,
+    solve_tall_constraints,
+    solve_wide_saddle,
+)
+from jaxlin._engine.problem import Options, Task, prepare
+from jaxlin._engine.ridge.derivatives import as_model
+from jaxlin._engine.ridge.system import make_system, wide_system
+from jaxlin._engine.solvers.polish import bias_interval
+from jaxlin.losses import Loss, PiecewiseQuadratic
+from jaxlin.losses._piecewise import BoxTerms
+
+
+class _Inputs(NamedTuple):
+    X: Matrix
+    y: Array
+    costs: Array
+
+
+class _Constants(NamedTuple):
+    design: Design
+    kernel: Kernel | None
+    dual: Array
+    """In units of each row's cost."""
+    free: Array
+    weight: Array
+    """The free rows' curvature. At a kink it is their cost, in proportion to which twins share."""
+
+
+def _keeps_duals(loss: Loss, X: Matrix) -> bool:
+    return isinstance(loss, PiecewiseQuadratic) and (not loss.softness or is_wide(X))
+
+
+def _row_terms(loss: Loss, scores: Array, beta: Array, inputs: _Inputs, at: _Constants) -> Array:
+    """The rows' part of the Lagrangian."""
+    costs = inputs.costs
+    if not isinstance(loss, PiecewiseQuadratic):
+        return jnp.sum(costs * loss.value(tame(scores, costs), inputs.y))
+    residual = inputs.y - scores - loss.insensitivity * jnp.sign(at.dual)
+    residual = tame(jnp.where(at.free | (at.dual != 0), residual, 0), costs)
+    linear = costs * at.dual * (residual - loss.softness / 2 * at.dual)
+    if not _keeps_duals(loss, inputs.X):
+        return jnp.where(at.free, costs * residual**2 / (2 * loss.softness), linear).sum()
+    bent = beta * (residual - divide(loss.softness / 2, costs) * beta) if loss.softness else None
+    return jnp.where(at.free, beta * residual if bent is None else bent, linear).sum()
+
+
+def _scores(theta: Array, inputs: _Inputs, at: _Constants) -> Array:
+    return replace(at.design, X=inputs.X).scores(theta, differentiable=True)
+
+
+def _lagrangian(loss: Loss, unknowns: Saddle, inputs: _Inputs, at: _Constants) -> Array:
+    theta, beta = unknowns.theta[0, 0], unknowns.beta[0, 0]
+    penalty = jnp.sum(theta[: at.design.features] ** 2) / 2
+    return penalty + _row_terms(loss, _scores(theta, inputs, at), beta, inputs, at)
+
+
+def _solve(loss: Loss, at: _Constants, product: Any, wanted: Saddle) -> Saddle:
+    design, weight, keeps_duals = at.design, at.weight, _keeps_duals(loss, at.design.X)
+    constrained = isinstance(loss, PiecewiseQuadratic) and not loss.softness
+    alpha = jnp.full(1, 0 if constrained else 1, weight.dtype)
+    on_rows = at.kernel is not None or (is_matrix_free(design.X) and keeps_duals)
+    if on_rows:
+        system = wide_system(design, weight, alpha, at.kernel)
+        factor = system.factor_at(alpha[0])
+    elif is_matrix_free(design.X):
+        system = make_system(design.X, weight, alpha, intercept=design.intercept)
+        on_rows, factor = system.rows is not None, system.factor_at(alpha[0])
+    else:
+        factor = factorise(column_gram(design, weight, few_rows=constrained), alpha[0], many=False)
+
+    def once(right: Saddle) -> Saddle:
+        g, h = right.theta, -right.beta if keeps_duals else jnp.zeros_like(weight)[None, None]
+        if on_rows:
+            theta, beta = solve_wide_saddle(design, system.rows, factor, alpha, g, h)
+        elif constrained:
+            theta, beta = solve_tall_constraints(design, weight, factor, g, h)
+        else:
+            theta, beta = solve_normal(design, factor, alpha, g), h
+        return Saddle(theta, beta if keeps_duals else right.beta)
+
+    unconstrained = Saddle(design.penalised[None, None] * wanted.theta, jnp.zeros_like(wanted.beta))
+    return select_lanes(at.free.any(), refined(once, product, wanted, factor.error), unconstrained)
+
+
+def _pieces(loss: Loss, X: Matrix, y: Array, costs: Array, fit: Fit) -> tuple[Array, Array, Array]:
+    """Each row's dual, whether it is free, and its curvature."""
+    scores = fit.model(X)
+    _, slope, bend = loss.derivatives(scores, y)
+    slope, live = jnp.where(jnp.isfinite(slope), slope, 0), costs > 0
+    terms = loss.terms(y, live)
+    if not isinstance(terms, BoxTerms):
+        return -slope, live & (bend > 0), bend
+    dual = divide(fit.dual * y if loss.labels else fit.dual, costs)
+    free = terms.is_free(dual)
+    # A row without weight has no dual to go by, but its weight has a derivative.
+    dual = jnp.where(free, dual, jnp.where(live, terms.nearest_corner(dual), -slope))
+    return dual, free, jnp.full_like(dual, 1 / (terms.softness or 1))
+
+
+def _attach(
+    options: Options, shared: tuple[Design, Kernel] | None, inputs: _Inputs, fit: Fit
+) -> tuple[Linear, Array, Array]:
+    """Make one lane's model, objective and duals differentiable functions of `inputs`."""
+    loss, (X, y, costs) = options.loss, lax.stop_gradient(inputs)
+    dual, free, bend = _pieces(loss, X, y, costs, fit)
+    # With no free row any one row will do: the solve's answer is not used.
+    stand_in = (jnp.arange(len(y)) == jnp.argmax(costs)).astype(y.dtype)
+    weight = select_lanes(free.any(), jnp.where(free, costs * bend, 0), stand_in)
+    if isinstance(loss, PiecewiseQuadratic) and not loss.softness:
+        weight /= weight.max()
+    design, kernel = shared or (describe(X, weight, intercept=options.intercept), None)
+    at = _Constants(design, kernel, dual, free, weight)
+    beta = jnp.where(free, costs * dual, 0)[: len(y) if _keeps_duals(loss, X) else 0]
+    start = Saddle(design.from_model(fit.model)[None, None], beta[None, None])
+    lagrangian = partial(_lagrangian, loss)
+    rule = Rule(lagrangian, partial(_solve, loss), lagrangian)
+    unknowns, objective = optimum(rule, start, fit.objective, inputs, at)
+    theta, beta = unknowns.theta[0, 0], unknowns.beta[0, 0]
+    scores = _scores(theta, inputs, at)
+    terms = loss.terms(y, costs > 0)
+    if options.intercept and isinstance(terms, BoxTerms) and not terms.softness:
+        low, high = bias_interval(terms, inputs.y - scores, jnp.where(costs > 0, dual, 0))
+        flat = ~free.any() & jnp.isfinite(low + high)
+        theta = theta.at[-1].add(jnp.where(flat, (low + high) / 2, 0))
+    pull = -jax.grad(partial(_row_terms, loss))(scores, beta, inputs, at)
+    return as_model(design, theta, fit.model), objective, pull * y if loss.labels else pull
+
+
+def differentiable_fit(
+    options: Options, task: Task, C: Array, start: Any, tol: Array, max_steps: Array
+) -> tuple[Fit, Array]:
+    """The exact solver's result, with derivatives attached to each lane that can be trusted."""
+    fixed: Any = lax.stop_gradient((task, C, start, tol, max_steps))
+    fits, doubtful = exact_solver(options, sharp=True)(*fixed)
+    shared, fixed_X = None, fixed[0].X
+    if is_wide(fixed_X) and not is_matrix_free(fixed_X):
+        # What the solver built too, which XLA then computes once.
+        weight = prepare(options, *fixed[:2]).weight
+        design = describe(fixed_X, weight, intercept=options.intercept)
+        shared = design, make_kernel(design, weight)
+    X, y, weight, C = gated(task.X, task.y, task.weight, C)
+    y = lax.stop_gradient(y) if options.loss.labels else y
+    usual_tol = checks.tolerance(None, C.dtype)
+
+    def attach_lane(lane: tuple[Fit, Array]) -> Fit:
+        fit, C = lane
+        near = (fit.gap > fixed[3]) & (fit.gap <= usual_tol)
+        live = (fit.status == Status.CONVERGED.value) | near
+        costs = jnp.where(live, jnp.where(live, C, 1) * weight / weight.sum(), 0)
+        # A lane with no derivative is given a harmless problem: the zero model, and no costs.
+        harmless = select_lanes(live, fit, jax.tree.map(jnp.zeros_like, fit))
+        inputs = _Inputs(X, jnp.where(live, y, lax.stop_gradient(y)), costs)
+        attached = _attach(options, shared, inputs, harmless)
+        surrogate = jax.tree.map(lambda leaf: jnp.where(live, leaf, 0), attached)
+        values = fit.model, fit.objective, fit.dual
+        model, objective, dual = with_derivative_of(surrogate, values)
+        strength = with_derivative_of(C, fit.strength)
+        return replace(fit, model=model, objective=objective, dual=dual, strength=strength)
+
+    return map_lanes(attach_lane, (fits, C)), doubtful

@@ -1,0 +1,118 @@
+"""Newton's method along the path: where each lane starts, and which rows its steps read."""
+
+from typing import Any, NamedTuple
+
+from jax import Array
+
+from jaxlin._arrays.control import masked_if, pick, select_lanes, while_loop
+from jaxlin._arrays.namespace import on_host, xp
+from jaxlin._arrays.precision import RunningSum, divide
+from jaxlin._arrays.sparse import is_matrix_free
+from jaxlin._core.design import Design
+from jaxlin._engine.linear.row_space import RowSpace, row_space
+from jaxlin._engine.problem import Goal, Problem, Setup
+from jaxlin._engine.solvers import curvature, lagrangian, newton, working_set
+from jaxlin._engine.solvers.method import Attempt, Restart, Trail
+from jaxlin._engine.solvers.polish import polish
+from jaxlin.losses._piecewise import BoxTerms
+
+# A warm start is this many times stiffer than a cold one: rows can still cross a kink in bulk.
+WARM_STIFFNESS = 10.0
+# A repair is soft enough that the rounding of the scores moves no dual by much.
+REPAIR_STIFFNESS = 1e3
+# Each repair allows this many times more for the rounding of the scores.
+DOUBT_GROWTH = 2.5
+# A lane's kink is smoothed over this many times the error of its neighbour's first guess.
+WIDTH = 2.0
+# `w` is extrapolated as if it were linear in this power of C.
+POWER = -0.5
+
+
+class _Memory(NamedTuple):
+    state: newton.State
+    trail: Trail
+    """Of `theta` and the residuals."""
+    surprise: Array
+    """How far the last lane's rows at a kink ended from where they started."""
+
+
+class Newton:
+    rounds = 4
+    kernel = None
+
+    def __init__(self, design: Design, setup: Setup) -> None:
+        self.design, self.setup = design, setup
+        free = is_matrix_free(design.X)
+        self.space = RowSpace(design, None) if free else row_space(design, setup.weight)
+
+    def remember_nothing(self) -> _Memory:
+        design, weight = self.space.design, self.setup.weight
+        blank, none, zero = xp.zeros(design.width, weight.dtype), 0 * weight, 0 * weight[0]
+        point = lagrangian.Iterate(blank, none, none, none, none, zero + 1)
+        held = curvature.empty(self.setup.problem(design, zero + 1))
+        state = newton.State(point, none, RunningSum(blank, blank), held)
+        return _Memory(state, Trail.blank((blank, none), zero), zero + xp.inf)
+
+    def solve(self, memory: _Memory, cost: Array, own: Restart, goal: Goal) -> tuple[Any, Attempt]:
+        space = self.space
+        problem, first_theta = self.setup.problem(space.design, cost), space.lower(own.theta)
+        cold = lagrangian.first_stiffness(problem, self.setup.terms.origin - self.setup.level())
+
+        def alone(_: Any) -> Any:
+            warm = pick(own.dual.any(), WARM_STIFFNESS * cold, cold)
+            repair = xp.minimum(own.stiffness, REPAIR_STIFFNESS * abs(own.dual).max())
+            stiffness = pick((own.repairs > 0) & own.dual.any(), repair, warm)
+            stiffness = stiffness if isinstance(problem.terms, BoxTerms) else cold
+            summed = select_lanes(own.repairs > 0, own.dual, 0 * own.dual)
+            dual_sum = RunningSum(space.lower(own.dual_sum) / cost, 0 * first_theta)
+            return (first_theta, own.residual, own.dual, stiffness), summed, dual_sum
+
+        old = memory.state
+        followed = _follow(problem, memory, cold), old.summed, old.dual_sum
+        lonely = own.binding | ~memory.trail.reaches(cost)
+        beginning, summed, dual_sum = masked_if(lonely, alone, followed)
+        point = lagrangian.restart(problem, *beginning)
+        loop = newton.begin(newton.State(point, summed, dual_sum, old.curvature))
+        if on_host() and working_set.suits(problem):
+            loop = working_set.solve(problem, goal, loop)
+        else:
+            loop = while_loop(
+                lambda loop: ~loop.done & (loop.steps < goal.max_steps),
+                lambda loop: newton.step(problem, goal, loop),
+                loop,
+            )
+        end, doubt = loop.state.point, DOUBT_GROWTH ** own.repairs.astype(cost.dtype)
+        theta, dual = polish(problem, end.theta, end.residual, end.dual, doubt)
+        # Lifting only the change keeps the row space's own rounding out of a repair.
+        theta = own.theta + space.lift(select_lanes(loop.done, theta, loop.best) - first_theta)
+        trial = None if isinstance(problem.terms, BoxTerms) else end.trial
+        attempt = Attempt(theta, dual, trial, end.stiffness, loop.steps, xp.bool_(True))
+
+        crossed = (end.dual != point.multiplier).astype(cost.dtype)
+        moved, count = problem.totals(crossed * abs(end.residual - point.residual), crossed)
+        surprise = pick(lonely, xp.inf * cost, divide(moved, count))
+        trail = select_lanes(lonely, Trail.blank(memory.trail.last, 0 * cost), memory.trail)
+        trail = trail.then((end.theta, end.residual), cost, loop.done)
+        # A lane that took no step leaves the state where the next one can use it or not at all.
+        trail = trail._replace(cost=pick(loop.done, trail.cost, 0 * cost))
+        return _Memory(loop.state, trail, surprise), attempt
+
+
+def _follow(problem: Problem, memory: _Memory, cold: Array) -> tuple[Array, ...]:
+    """Start from the optima at smaller costs."""
+    point, trail, terms = memory.state.point, memory.trail, problem.terms
+    stride = xp.minimum(trail.stride(problem.cost, POWER), 1)
+    theta, residual = (a + stride * (a - b) for a, b in zip(trail.last, trail.older, strict=True))
+    if not isinstance(terms, BoxTerms):
+        return theta, residual, point.dual, cold
+    # With every dual far from its bound the data is separated, and they no longer grow with C.
+    size = abs(point.dual)
+    bound = xp.maximum(terms.high, -terms.low) if problem.has_kinks else 0.1
+    separated, ratio = ((size < bound) | (size == 0)).all(), trail.cost / problem.cost
+    natural = divide(1, WIDTH * memory.surprise, xp.inf)
+    softened = xp.minimum(point.stiffness, xp.maximum(WARM_STIFFNESS * FIRST, natural))
+    stiffness = pick(separated, point.stiffness * ratio, softened)
+    return theta, residual, point.dual * pick(separated, ratio, ratio**0), stiffness
+
+
+FIRST = 1.0

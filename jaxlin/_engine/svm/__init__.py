@@ -1,1 +1,0 @@
-"""The SVM's solvers, its certificate and its derivatives."""

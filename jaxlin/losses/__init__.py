@@ -1,0 +1,20 @@
+"""Losses of a linear model's scores. Each is called as `loss(scores, y)`, for one loss an example,
+and any of them can be passed to `jaxlin.fit`."""
+
+from jaxlin.losses._epsilon_insensitive import epsilon_insensitive
+from jaxlin.losses._hinge import hinge, squared_hinge
+from jaxlin.losses._huber import huber
+from jaxlin.losses._loss import Loss, as_loss
+from jaxlin.losses._piecewise import PiecewiseQuadratic
+from jaxlin.losses._squared_error import squared_error
+
+__all__ = [
+    "Loss",
+    "PiecewiseQuadratic",
+    "as_loss",
+    "epsilon_insensitive",
+    "hinge",
+    "huber",
+    "squared_error",
+    "squared_hinge",
+]
