@@ -9,9 +9,11 @@ from scipy import sparse
 
 from jaxlin.cli.settings import Settings
 from jaxlin.files import limits
-from jaxlin.files.delimited import DelimitedTable
+from jaxlin.files.categories import category_codes, merge_spellings
+from jaxlin.files.cells import EMPTY, MISSING
 from jaxlin.files.errors import InputError, listing, log, suggestion
 from jaxlin.files.predictor import Encoding, Rows
+from jaxlin.files.row_numbers import is_row_number
 from jaxlin.files.table import Table
 
 # The square of anything larger overflows float64.
@@ -73,7 +75,8 @@ def read_rows(
     if sparse.issparse(rows.numbers):
         return rows, np.ones(table.size, bool)
     empty = np.column_stack([np.isnan(rows.numbers), *(text == "" for text in rows.texts.values())])
-    if missing == "error" and empty.any():
+    if missing == "error" and empty[~table.blank].any():
+        empty[table.blank] = False
         row, place = np.unravel_index(empty.argmax(), empty.shape)
         raise InputError(
             f"{table.where(int(row), [*numbers, *texts][place])} is empty ({empty.sum():,} such "
@@ -86,14 +89,14 @@ def read_rows(
 
 def prepare(table: Table, settings: Settings) -> Dataset:
     if (name := settings.target or table.target) is None:
+        if table.scaled:
+            raise InputError(f"{table.source} has no labels. Add them, or pass --target COLUMN.")
         raise InputError(f"Pass --target with one of the columns: {listing(table.names, 16)}.")
     target = table.find(name)
-    left_out = {target, *map(table.find, settings.drop)}
     forced = set(map(table.find, settings.categorical))
     kinds = {
         name: "text" if name in forced else table.kind(name)
-        for name in table.names
-        if name not in left_out
+        for name in _features(table, target, settings)
     }
     if not kinds:
         raise InputError(f"{table.source} has no column to learn from beside {target!r}.")
@@ -108,14 +111,7 @@ def prepare(table: Table, settings: Settings) -> Dataset:
         names = listing([numbers[place] for place in blank])
         raise InputError(f"{table.source}: column {names} is all empty; --drop it.")
 
-    as_text = settings.model == "svm" and (target in forced or table.kind(target) != "number")
-    values = table.text(target) if as_text else table.numbers([target])[:, 0]
-    if not as_text:
-        _require_finite(table, [target], values[:, None])
-    unlabelled = values == "" if as_text else np.isnan(values)
-    if unlabelled.any() and settings.missing == "error":
-        place = table.where(int(unlabelled.argmax()), target)
-        raise InputError(f"{place} is empty. Pass --missing drop to leave out such rows.")
+    values, unlabelled = _labels(table, target, target in forced, settings)
     usable &= ~unlabelled
     if not usable.all():
         log.info(f"Left out {(~usable).sum():,} of {table.size:,} rows for their empty cells.")
@@ -126,10 +122,14 @@ def prepare(table: Table, settings: Settings) -> Dataset:
         )
     y, classes = values[usable], None
     if settings.model == "svm":
-        y, classes = _classes(y, table.text(target)[usable], target, settings.positive)
+        if y.dtype == object and settings.merge_spellings:
+            y = merge_spellings(target, y)
+        spelt = y if y.dtype == object else table.text(target)[usable]
+        y, classes = _classes(y, spelt, target, settings.positive)
+    if settings.merge_spellings:
+        rows = Rows(rows.numbers, {name: merge_spellings(name, rows.texts[name]) for name in texts})
     categories = {name: _categories(name, rows.texts[name]) for name in texts}
-    standardize = settings.standardize
-    standardize = isinstance(table, DelimitedTable) if standardize is None else standardize
+    standardize = not table.scaled if settings.standardize is None else settings.standardize
     dataset = Dataset(rows, numbers, dates, categories, standardize, target, y, classes)
     widest = max(texts, key=lambda name: len(categories[name]), default=None)
     limits.require_entries(
@@ -140,6 +140,46 @@ def prepare(table: Table, settings: Settings) -> Dataset:
         else "Use fewer rows or columns.",
     )
     return dataset
+
+
+def _features(table: Table, target: str, settings: Settings) -> list[str]:
+    left_out = {target, *map(table.find, settings.drop)}
+    names = [name for name in table.names if name not in left_out]
+    if table.scaled:
+        return names
+    wanted = set(map(table.find, (*settings.keep, *settings.categorical)))
+    for name in names:
+        if name not in wanted and is_row_number(table, name):
+            left_out.add(name)
+            log.info(f"Left out column {name!r}, which only numbers the rows. --keep it to fit it.")
+    return [name for name in names if name not in left_out]
+
+
+def _labels(
+    table: Table, target: str, forced: bool, settings: Settings
+) -> tuple[np.ndarray, np.ndarray]:
+    """The target as numbers or as text, and the rows in which it is missing."""
+    is_number, hint = table.kind(target) == "number", ""
+    if settings.model == "svm" and (forced or not is_number):
+        values = table.text(target)
+        words = EMPTY if is_number else {""} if forced else MISSING
+        marks = {cell for cell in set(values) if cell.lower() in words} - {settings.positive}
+        unlabelled = np.array([cell in marks for cell in values])
+        if not is_number and (marks := marks - {""}):
+            hint = (
+                f" {listing(sorted(marks))} is taken for a missing label; if it is a class, "
+                "pass the target to --categorical."
+            )
+    else:
+        values = table.numbers([target])[:, 0]
+        _require_finite(table, [target], values[:, None])
+        unlabelled = np.isnan(values)
+    if settings.missing == "error" and unlabelled.any():
+        place = table.where(int(unlabelled.argmax()), target)
+        raise InputError(f"{place} is empty. Pass --missing drop to leave out such rows.{hint}")
+    if hint:
+        log.info(f"In column {target!r},{hint}")
+    return values, unlabelled
 
 
 def _require_finite(table: Table, names: Sequence[str], matrix: Any) -> None:
@@ -160,16 +200,7 @@ def _categories(name: str, cells: np.ndarray) -> list[str]:
         if len(values) > limits.MAX_IDS:
             raise InputError(f"{cause}, like an id, and each would become a feature; --drop it.")
         log.warning(f"{cause}. If it is an id, --drop it.")
-    _warn_of_case(name, values)
     return values
-
-
-def _warn_of_case(name: str, values: list[str]) -> None:
-    first: dict[str, str] = {}
-    for value in values:
-        if (other := first.setdefault(value.casefold(), value)) != value:
-            log.warning(f"Column {name!r} has both {other!r} and {value!r}; they are kept apart.")
-            return
 
 
 def _classes(
@@ -181,18 +212,19 @@ def _classes(
     if len(classes) < 2:
         raise InputError(f"Column {target!r} has the one class {classes[0]!r}; an SVM needs two.")
     if positive is not None:
-        if positive not in classes:
+        (code,) = category_codes([positive], classes)
+        if code < 0:
             raise InputError(
                 f"Column {target!r} has no class {positive!r}. {suggestion(positive, classes)}"
             )
+        positive = classes[code]
         others = [name for name in classes if name != positive]
         rest = others[0] if len(others) == 1 else f"not {positive}"
-        return (index == classes.index(positive)).astype(int), [rest, positive]
+        return (index == code).astype(int), [rest, positive]
     fractional = distinct.dtype.kind == "f" and len(classes) > 2 and (distinct % 1).any()
     if fractional or len(classes) > min(limits.MAX_CLASSES, max(20, len(values) / 2)):
         raise InputError(
             f"Column {target!r} has {len(classes):,} different values, which do not look like "
             f"classes (the limit is {limits.MAX_CLASSES:,}). For a quantity, pass --model ridge."
         )
-    _warn_of_case(target, classes)
     return index, classes

@@ -6,8 +6,9 @@ import numpy as np
 
 from jaxlin import Predictor, load
 from jaxlin.cli.dataset import read_rows
-from jaxlin.files.errors import InputError, listing, log
-from jaxlin.files.predictor import Rows, category_codes
+from jaxlin.files.categories import unseen_message
+from jaxlin.files.errors import InputError, log
+from jaxlin.files.predictor import Rows
 from jaxlin.files.reading import read
 from jaxlin.files.spreadsheet import write_csv
 from jaxlin.files.table import Dialect
@@ -29,17 +30,13 @@ def predict(
     if scores and classes is None:
         raise InputError("--scores is for the SVM; a ridge model's score is its prediction.")
     texts = list(encoding.categories)
-    table = read(data, dialect, [*encoding.numbers, *texts])
+    table = read(data, dialect, [*encoding.numbers, *texts], keep_blank=True)
     rows, usable = read_rows(
         table, encoding.numbers, encoding.dates, texts, missing or predictor.missing
     )
     for name, cells in rows.texts.items():
-        unseen = (category_codes(cells, encoding.categories[name]) < 0) & (cells != "")
-        if unseen.any():
-            log.warning(
-                f"Column {name!r} has values that the sweep never saw, which add nothing to the "
-                f"score: {listing(sorted(set(cells[unseen])))}."
-            )
+        if message := unseen_message(name, cells, encoding.categories[name]):
+            log.warning(message)
     if not usable.all():
         log.info(f"{(~usable).sum():,} rows have empty cells, and get an empty prediction.")
     step = max(1, BLOCK // predictor.model.w.shape[-1])

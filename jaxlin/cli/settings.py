@@ -35,7 +35,9 @@ class Settings:
 
     positive: str | None = option(str, None, "fit this class against the rest", metavar="LABEL")
     drop: tuple[str, ...] = columns("columns to leave out")
+    keep: tuple[str, ...] = columns("columns to fit although they look like row numbers")
     categorical: tuple[str, ...] = columns("columns to one-hot encode although they hold numbers")
+    merge_spellings: bool = option(bool, True, "take Lyon and LYON for one value (default: yes)")
     missing: str = option(
         str, "error", "for an empty cell: stop, drop its row, or fill it", choices=MISSING
     )
@@ -66,9 +68,12 @@ class Settings:
     steps: int | None = option(int, None, "the most optax steps", metavar="N")
     batch_size: int | None = option(int, None, "rows in an optax minibatch", metavar="N")
 
-    format: str | None = option(str, None, "the file's format", choices=("csv", "svmlight", "npz"))
+    format: str | None = option(
+        str, None, "the file's format", choices=("csv", "parquet", "svmlight", "npz")
+    )
     encoding: str = option(str, "utf-8-sig", "such as cp1252 or gbk (default: UTF-8)")
     separator: str | None = option(str, None, "one character, or tab", metavar="CHARACTER")
+    quote: str | None = option(str, None, "one character, or none", metavar="CHARACTER")
     decimal: str | None = option(str, None, "the decimal mark", choices=(".", ","), metavar="MARK")
     date_format: str | None = option(str, None, "such as %%d/%%m/%%Y", metavar="PATTERN")
     header: bool | None = option(bool, None, "whether a line names the columns")
@@ -78,8 +83,11 @@ class Settings:
         separator = "\t" if self.separator in ("tab", r"\t") else self.separator
         if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
             raise InputError(f"--separator is {separator!r}; pass one character, or tab.")
+        quote = "" if self.quote == "none" else self.quote
+        if quote and (len(quote) != 1 or quote.isspace() or quote in (separator or ",;|\\")):
+            raise InputError(f"--quote is {quote!r}; pass one character, such as ', or none.")
         given = {name: getattr(self, name) for name in DIALECT}
-        return replace(Dialect(**given), separator=separator)
+        return replace(Dialect(**given), separator=separator, quote=quote)
 
 
 OPTIONS = {part.name: part.metadata for part in fields(Settings)}

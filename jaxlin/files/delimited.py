@@ -1,133 +1,99 @@
-"""The columns of a CSV or TSV file, as numbers, dates or text."""
+"""From the records of a CSV or TSV file to named columns, with no row lost on the way."""
 
-import re
+import itertools
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
 
-import numpy as np
+from jaxlin.files.cells import is_value
+from jaxlin.files.columns import TextTable
+from jaxlin.files.errors import InputError, listing, log
+from jaxlin.files.header import find_header, has_row_names, usual_width
+from jaxlin.files.numeric import NumericTable, plain_matrix
+from jaxlin.files.records import Record, split
+from jaxlin.files.sniffing import SAMPLE, Syntax, sniff_syntax
+from jaxlin.files.spaces import is_spaced
+from jaxlin.files.table import Dialect, plain
 
-from jaxlin.files import cells
-from jaxlin.files.errors import InputError
-from jaxlin.files.layout import find_layout
-from jaxlin.files.table import Dialect, Kind, Table
-
-PLAIN = re.compile(r"[-+.\deE]*")
-# With a comma for the decimal mark, 1.234 is a whole number.
-GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+SUMMARIES = {"total", "totals", "grandtotal", "sum", "average"}
 
 
-class DelimitedTable(Table):
-    def __init__(self, text: str, source: str, dialect: Dialect, expected: Sequence[str]) -> None:
-        layout = find_layout(text, source, dialect, expected)
-        self.source, self.dialect, self.separator = source, dialect, layout.separator
-        self.names, self.size = layout.names, len(layout.records)
-        self.lines = [record.line for record in layout.records]
-        self.columns = list(zip(*(record.cells for record in layout.records), strict=False))
+def read_delimited(
+    text: str, source: str, dialect: Dialect, expected: Sequence[str], keep_blank: bool
+) -> TextTable:
+    """`expected` holds names that the caller will ask for, which prove a line to be the header."""
+    text = unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n")
+    lines = text.rstrip("\n ").split("\n")
+    syntax = _syntax(lines, source, dialect, expected)
+    records = split(lines, syntax, source, trust_quotes=dialect.quote is not None)
+    records, ahead = itertools.tee(records)
+    head = list(itertools.islice((record for record in ahead if any(record.cells)), SAMPLE))
+    if not head:
+        raise InputError(f"{source} is empty.")
+    header, first = find_header(head, source, dialect.header, expected)
+    titles = header.cells if header else [str(place + 1) for place in range(usual_width(head))]
+    names = [title or _unnamed(place, titles) for place, title in enumerate(titles)]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{source} has several columns named {listing(repeated)}; rename them.")
+    unnamed = {name for name, title in zip(names, titles, strict=True) if not title}
+    if syntax.separator == "," and dialect.decimal != ",":
+        matrix = plain_matrix(lines[first - 1 :], len(names))
+        if matrix is not None:
+            return NumericTable(source, names, lines[first - 1 :], matrix, dialect, first, unnamed)
+    named_rows = header is not None and has_row_names(header, head)
+    if named_rows and syntax.separator == "," and not lines[head[-1].line - 1].startswith('"'):
+        named_rows = not _could_be_decimals(head)
+    width = len(titles) + named_rows
+    body = [record for record in records if first <= record.line <= len(lines)]
+    rows = [record for record in body if any(record.cells)]
+    _check_rows(rows, width, source)
+    if keep_blank:
+        # An empty line is a record only where a record has no separator to show.
+        blank = (r for r in body if not any(r.cells) and (width == 1 or len(r.cells) > 1))
+        rows = sorted([*rows, *(Record(record.line, [""] * width) for record in blank)])
+    columns = list(zip(*(row.cells for row in rows), strict=False))[named_rows:width]
+    if named_rows:
+        log.info(f"{source}: the header is one cell short, so each row's first cell is its name.")
+    # Spreadsheets pad a table with columns that have neither a name nor a value.
+    kept = {
+        name: column
+        for name, column in zip(names, columns, strict=True)
+        if (header and name not in unnamed) or any(column)
+    }
+    return TextTable(source, kept, dialect, syntax.separator, [row.line for row in rows], unnamed)
 
-    def where(self, row: int, name: str) -> str:
-        return f"{self.source}, line {self.lines[row]} (row {row + 1}), column {name!r}"
 
-    def text(self, name: str) -> np.ndarray:
-        return np.array(self._column(name), object)
+def _syntax(lines: list[str], source: str, dialect: Dialect, expected: Sequence[str]) -> Syntax:
+    syntax = Syntax(dialect.separator) if dialect.separator else sniff_syntax(lines, source)
+    if dialect.quote is not None:
+        syntax = syntax._replace(quote=dialect.quote or None)
+    if dialect.separator is None and is_spaced(lines[:SAMPLE], syntax, expected):
+        return syntax._replace(separator=" ")
+    return syntax
 
-    def kind(self, name: str) -> Kind:
-        """What most of the cells are. A stray word among numbers is then an error, not a class."""
-        if self._plain(name) is not None:
-            return "number"
-        column = [cell for cell in self._column(name) if not cells.is_empty(cell)]
-        if not column:
-            return "number" if len(set(self._column(name)) - {""}) < 2 else "text"
-        distinct = set(column)
-        numbers = set(filter(cells.is_number, distinct))
-        dates = set(filter(cells.DATE.fullmatch, distinct))
-        if 2 * sum(cell in numbers for cell in column) > len(column):
-            return "number"
-        if 2 * sum(cell in dates for cell in column) > len(column):
-            return "date"
-        pattern = self.dialect.date_format
-        return "date" if pattern and cells.date_readings(distinct, pattern) else "text"
 
-    def numbers(self, names: Sequence[str], dates: Sequence[str] = ()) -> np.ndarray:
-        matrix = np.empty((self.size, len(names)))
-        for place, name in enumerate(names):
-            values = None if name in dates else self._plain(name)
-            if values is None:
-                reading = self._dates(name) if name in dates else self._numbers(name)
-                values = np.array([reading.get(cell, np.nan) for cell in self._column(name)])
-            matrix[:, place] = values
-        return matrix
+def _could_be_decimals(head: list[Record]) -> bool:
+    """Whether the cell too many could come from a bare decimal comma, as in 1,5."""
+    names = [record.cells[0] for record in head[1:]]
+    counted = len(names) > 2 and names == [str(number + 1) for number in range(len(names))]
+    return is_value(names[-1]) and not counted
 
-    def _column(self, name: str) -> tuple[str, ...]:
-        return self.columns[self.places[self.find(name)]]
 
-    def _distinct(self, name: str) -> list[str]:
-        return [cell for cell in dict.fromkeys(self._column(name)) if not cells.is_empty(cell)]
+def _unnamed(place: int, titles: list[str]) -> str:
+    return f"Unnamed: {place}" if str(place + 1) in titles else str(place + 1)
 
-    def _refuse(self, name: str, cell: str, cause: str) -> InputError:
-        row = self._column(name).index(cell)
-        return InputError(f"{self.where(row, name)}: {cell[:60]!r} {cause}")
 
-    def _plain(self, name: str) -> np.ndarray | None:
-        """The fast way, for a column of numbers as programs write them."""
-        column = self._column(name)
-        if self.dialect.decimal == "," or not PLAIN.fullmatch("".join(column)):
-            return None
-        if self.separator != "," and all(GROUPED.fullmatch(c) for c in column if "." in c):
-            return None
-        try:
-            return np.array(column, float)
-        except ValueError:
-            return None
-
-    def _numbers(self, name: str) -> dict[str, float]:
-        distinct = self._distinct(name)
-        readings = {
-            mark: {cell: cells.number(cell, mark) for cell in distinct}
-            for mark in self.dialect.decimal or ".,"
-        }
-        whole = {mark: read for mark, read in readings.items() if None not in read.values()}
-        if not whole:
-            best = min(readings.values(), key=lambda read: list(read.values()).count(None))
-            raise self._refuse(
-                name,
-                next(cell for cell, value in best.items() if value is None),
-                "is not a number like the rest. Mend it, or sweep with --categorical or --drop "
-                "for this column.",
+def _check_rows(records: list[Record], width: int, source: str) -> None:
+    if not records:
+        raise InputError(f"{source} has no rows below its header.")
+    for line, cells in records:
+        if len(cells) < width or any(cells[width:]):
+            raise InputError(
+                f"{source}, line {line} has {len(cells)} cells, but the table has {width} columns. "
+                "Mend or delete the line, or pass --separator."
             )
-        mark = next(iter(whole))
-        if len(whole) == 2 and whole["."] != whole[","]:
-            cell = next(cell for cell in distinct if whole["."][cell] != whole[","][cell])
-            if len(self._marks) == 1:
-                (mark,) = self._marks
-            elif "," in cell or self.separator == ";" or self._marks:
-                raise self._refuse(
-                    name,
-                    cell,
-                    f"could be {whole['.'][cell]:g} or {whole[','][cell]:g}. "
-                    "Name the decimal mark: --decimal . or --decimal ,",
-                )
-        return {cell: value for cell, value in whole[mark].items() if value is not None}
-
-    @cached_property
-    def _marks(self) -> set[str]:
-        """The decimal marks of those cells in the file that can be read in only one way."""
-        marks = set()
-        for column in self.columns:
-            for cell in set(column[:1000]):
-                fitting = [mark for mark in ".," if cells.number(cell, mark) is not None]
-                if len(fitting) == 1:
-                    marks.add(fitting[0])
-        return marks
-
-    def _dates(self, name: str) -> dict[str, float]:
-        distinct, pattern = self._distinct(name), self.dialect.date_format
-        readings = cells.date_readings(distinct, pattern)
-        remedy = "Pass a pattern such as --date-format %d/%m/%Y, or --drop the column."
-        if not readings:
-            odd = (cell for cell in distinct if not cells.date_readings([cell], pattern))
-            cause = f"is not a date in a known spelling that the whole column shares. {remedy}"
-            raise self._refuse(name, next(odd, distinct[0]), cause)
-        if len(readings) > 1:
-            cell = next(cell for cell in distinct if readings[0][cell] != readings[1][cell])
-            raise self._refuse(name, cell, f"could have its day or its month first. {remedy}")
-        return readings[0]
+    line, cells = records[-1]
+    label = next(cell for cell in cells if cell)
+    closing = plain(label).rstrip(":") in SUMMARIES and len(records) > 2
+    if closing and all(label not in record.cells for record in records[:-1]):
+        raise InputError(f"{source}, line {line} looks like a {label!r} row, not data; delete it.")

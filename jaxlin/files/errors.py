@@ -25,6 +25,18 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"Did you mean {close[0]!r}?" if close else f"Choose from {listing(known, 16)}."
 
 
+def decoded(content: bytes, encoding: str, source: str) -> str:
+    try:
+        return content.decode(encoding).removeprefix("\ufeff")
+    except LookupError as error:
+        raise InputError(f"--encoding {encoding} is not a known encoding.") from error
+    except UnicodeError as error:
+        raise InputError(
+            f"{source} is in another encoding ({error}). Name it, such as --encoding cp1252, "
+            "--encoding gbk or --encoding utf-16."
+        ) from error
+
+
 def optional(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)

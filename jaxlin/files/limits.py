@@ -28,6 +28,13 @@ def require_entries(entries: int, what: str, remedy: str) -> None:
         )
 
 
+def too_wide(source: str, index: str) -> InputError:
+    return InputError(
+        f"{source} has a feature index of {index}, and the limit is {MAX_COLUMNS:,} columns. "
+        "Renumber the features."
+    )
+
+
 def compact(matrix: Any) -> Any:
     """A float64 array, or CSR for a sparse matrix that is too large to expand."""
     if isinstance(matrix, np.ndarray):

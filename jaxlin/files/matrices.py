@@ -1,6 +1,5 @@
-"""Data that is a matrix already: svmlight, npz and scikit-learn's digits."""
+"""Data that is a matrix already: npz files and scikit-learn's digits."""
 
-import io
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin.files import limits
-from jaxlin.files.errors import InputError, listing, log, optional
+from jaxlin.files import cells, limits
+from jaxlin.files.errors import InputError, decoded, listing, optional
 from jaxlin.files.models import DAMAGE
 from jaxlin.files.table import Kind, Table
 
 
 class MatrixTable(Table):
     """Numbered columns, and the labels, if there are any, as the column "y"."""
+
+    scaled = True
 
     def __init__(self, source: str, X: Any, y: np.ndarray | None, names: list[str]) -> None:
         self.source, self.X, self.y, self.size = source, X, y, X.shape[0]
@@ -37,35 +38,10 @@ class MatrixTable(Table):
 
     def text(self, name: str) -> np.ndarray:
         values = np.asarray(self.y) if name == "y" else self.numbers([name])[:, 0]
-        if values.dtype.kind != "f":
-            return values.astype(str).astype(object)
-        spelt = ("" if np.isnan(value) else str(value).removesuffix(".0") for value in values)
-        return np.array(list(spelt), object)
+        return np.array(list(map(cells.spelt, values)), object)
 
 
-def read_svmlight(content: bytes, source: str, needed: Sequence[str]) -> Table:
-    """Columns are named by the file's own indices, so 0- or 1-based is never guessed."""
-    datasets = optional("sklearn.datasets", "sklearn", "Reading svmlight files")
-    try:
-        X, y = datasets.load_svmlight_file(io.BytesIO(content), zero_based=True)
-    except OverflowError as error:
-        raise _too_wide(source, "2**31 or more") from error
-    except ValueError as error:
-        raise InputError(
-            f"{source} is not in svmlight format: {error}. For a table, pass --format csv."
-        ) from error
-    if X.shape[1] > limits.MAX_COLUMNS:
-        raise _too_wide(source, f"{X.shape[1] - 1:,}")
-    wanted = [int(name) for name in needed if name.isdecimal() and int(name) < limits.MAX_COLUMNS]
-    if wanted and (unseen := np.setdiff1d(X.indices, wanted)).size:
-        log.info(f"{source}: ignored features that the model lacks: {listing(map(str, unseen))}.")
-    # A file leaves out its zeros, even whole columns of them.
-    X.resize(X.shape[0], max(X.shape[1], max(wanted, default=0) + 1))
-    first = 0 if 0 in wanted or (X.indices == 0).any() else 1
-    return MatrixTable(source, X[:, first:], y, [str(index) for index in range(first, X.shape[1])])
-
-
-def read_npz(path: Path) -> Table:
+def read_npz(path: Path, encoding: str) -> Table:
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
@@ -83,7 +59,9 @@ def read_npz(path: Path) -> Table:
     if y is not None and (y.shape not in ((len(X),), (len(X), 1)) or y.dtype.kind not in "fiubUS"):
         raise InputError(f"{path}: y is {y.dtype} of shape {y.shape}; save one label a row of X.")
     if X.shape[1] > limits.MAX_COLUMNS:
-        raise _too_wide(str(path), f"{X.shape[1] - 1:,}")
+        raise limits.too_wide(str(path), f"{X.shape[1] - 1:,}")
+    if y is not None and y.dtype.kind == "S":
+        y = np.array([decoded(label, encoding, f"{path}: y") for label in y.ravel()], str)
     names = [f"x{place}" for place in range(X.shape[1])]
     return MatrixTable(str(path), X, None if y is None else y.ravel(), names)
 
@@ -91,10 +69,3 @@ def read_npz(path: Path) -> Table:
 def read_digits() -> Table:
     digits = optional("sklearn.datasets", "sklearn", "The digits data").load_digits()
     return MatrixTable("digits", digits.data, digits.target, list(digits.feature_names))
-
-
-def _too_wide(source: str, index: str) -> InputError:
-    return InputError(
-        f"{source} has a feature index of {index}, and the limit is {limits.MAX_COLUMNS:,} "
-        "columns. Renumber the features."
-    )

@@ -1,14 +1,22 @@
 """A model together with the encoding of its columns and the names of its classes."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from jaxlin._core.model import Linear
+from jaxlin.files.categories import category_codes, meaning, shared_meanings, unseen_message
 from jaxlin.files.errors import InputError, listing
+from jaxlin.files.frames import FrameTable
+from jaxlin.files.table import Dialect, by_plain_name, plain
+
+# pandas reads each of these as NaN.
+LOST_TO_PANDAS = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"}
 
 
 class Rows(NamedTuple):
@@ -57,13 +65,6 @@ class Encoding:
         return X
 
 
-def category_codes(cells: np.ndarray, values: list[str]) -> np.ndarray:
-    """Each cell's index in `values`, or -1. Case counts only where it tells two values apart."""
-    index = {value.casefold(): code for code, value in enumerate(values)}
-    index |= {value: code for code, value in enumerate(values)}
-    return np.array([index.get(cell, index.get(cell.casefold(), -1)) for cell in cells], int)
-
-
 @dataclass(frozen=True, eq=False)
 class Predictor:
     """What `jaxlin sweep` saves. It computes with NumPy, in float64."""
@@ -80,15 +81,8 @@ class Predictor:
     def predict(self, columns: Mapping[str, Any]) -> np.ndarray:
         """Labels or values for a DataFrame, or for a dict of columns by name."""
         numbers, texts = self.encoding.numbers, self.encoding.categories
-        if absent := [name for name in (*numbers, *texts) if name not in columns]:
-            raise InputError(f"columns lacks {listing(absent)}, which the model needs.")
-        size = len(columns[next(iter((*numbers, *texts)))])
-        matrix = np.empty((size, len(numbers)))
-        for place, name in enumerate(numbers):
-            values = np.asarray(columns[name])
-            if values.dtype.kind == "M":
-                values = (values - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-            matrix[:, place] = values
+        table = FrameTable("columns", _select(columns, [*numbers, *texts]), Dialect())
+        matrix = table.numbers(numbers, self.encoding.dates)
         bad = np.isinf(matrix) if self.missing == "fill" else ~np.isfinite(matrix)
         if bad.any():
             row, place = np.argwhere(bad)[0]
@@ -96,8 +90,30 @@ class Predictor:
                 f"Column {numbers[place]!r} holds {matrix[row, place]} at index {row}; "
                 "fill it or leave the row out."
             )
-        cells = {name: np.array([_text(cell) for cell in columns[name]], object) for name in texts}
+        cells = dict(zip(texts, map(partial(self._categories, table), texts), strict=True))
         return self.decide(self.scores(Rows(matrix, cells)))
+
+    def _categories(self, table: FrameTable, name: str) -> np.ndarray:
+        cells, values = table.text(name), self.encoding.categories[name]
+        messages = [unseen_message(name, cells, values)]
+        as_text = "Read the column as text: dtype=str, keep_default_na=False in pandas."
+        if table.columns[name].dtype.kind in "fiu" and (twins := shared_meanings(values)):
+            for cell in (cell for cell in set(cells) if meaning(cell) in twins):
+                alike = listing(value for value in values if meaning(value) == meaning(cell))
+                raise InputError(f"Column {name!r} holds {cell}, which could be {alike}. {as_text}")
+        if (empty := cells == "").any():
+            lost = sorted(LOST_TO_PANDAS.intersection(values))
+            if len(lost) == 1:
+                cells[empty] = lost[0]
+            elif lost:
+                messages.append(
+                    f"Column {name!r}: an empty cell could be {listing(lost)}. {as_text}"
+                )
+            elif self.missing != "fill":
+                messages.append(f"Column {name!r} has empty cells, which add nothing to the score.")
+        for message in filter(None, messages):
+            warnings.warn(message, stacklevel=3)
+        return cells
 
     def scores(self, rows: Rows) -> np.ndarray:
         return self.encoding(rows) @ np.asarray(self.model.w).T + np.asarray(self.model.b)
@@ -109,6 +125,15 @@ class Predictor:
         return np.array(self.classes, object)[index]
 
 
-def _text(cell: Any) -> str:
-    empty = cell is None or (isinstance(cell, float) and np.isnan(cell))
-    return "" if empty else str(cell).strip()
+def _select(columns: Any, names: list[str]) -> dict[str, Any]:
+    """The columns by the model's names, matched as the command matches them."""
+    keys = {name: name for name in names if name in columns}
+    if len(keys) < len(names):
+        given = getattr(columns, "columns", columns)
+        alike = by_plain_name(key for key in given if isinstance(key, str) and key not in keys)
+        for name in set(names).difference(keys):
+            if len(others := alike.get(plain(name), [])) == 1:
+                keys[name] = others[0]
+    if absent := [name for name in names if name not in keys]:
+        raise InputError(f"columns lacks {listing(absent)}, which the model needs.")
+    return {name: columns[key] for name, key in keys.items()}

@@ -4,26 +4,38 @@ import bz2
 import codecs
 import gzip
 import lzma
-import re
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxlin.files import limits, matrices
-from jaxlin.files.delimited import DelimitedTable
-from jaxlin.files.errors import InputError
+from jaxlin.files import limits, matrices, svmlight
+from jaxlin.files.delimited import read_delimited
+from jaxlin.files.errors import InputError, decoded
+from jaxlin.files.parquet import read_parquet
 from jaxlin.files.table import Dialect, Table
 
 DIGITS = "digits"
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-FORMATS = {".csv": "csv", ".tsv": "csv", ".npz": "npz", ".svm": "svmlight", ".libsvm": "svmlight"}
-UNREAD = ".xlsx", ".xls", ".ods", ".parquet", ".json", ".jsonl", ".npy", ".zip"
-SVMLIGHT_ROW = re.compile(rb"^[-+.\deE]+[ \t]+(qid:\d+[ \t]+)?\d+:[-+.\deE]+(\s|$)", re.MULTILINE)
+FORMATS = {
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".npz": "npz",
+    ".svm": "svmlight",
+    ".libsvm": "svmlight",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+}
+UNREAD = ".xlsx", ".xls", ".ods", ".json", ".jsonl", ".npy", ".zip"
 
 
-def read(source: str, dialect: Dialect, expected: Sequence[str] = ()) -> Table:
-    """`expected` holds the names of columns that the caller will ask for."""
+def read(
+    source: str, dialect: Dialect, expected: Sequence[str] = (), *, keep_blank: bool = False
+) -> Table:
+    """`expected` holds the names of columns that the caller will ask for.
+
+    `keep_blank` keeps the records that are only separators, so that later rows do not shift.
+    """
     path = Path(source)
     if source == DIGITS and not path.is_file():
         return matrices.read_digits()
@@ -31,22 +43,18 @@ def read(source: str, dialect: Dialect, expected: Sequence[str] = ()) -> Table:
     suffix = Path(path.stem if opener else path.name).suffix.lower()
     form = dialect.format or FORMATS.get(suffix)
     if form is None and suffix in UNREAD:
-        raise InputError(f"{source}: jaxlin does not read {suffix} files; save the data as CSV.")
-    if form == "npz":
-        return matrices.read_npz(path)
-    content = _content(path, opener)
-    if form == "svmlight" or (form is None and SVMLIGHT_ROW.search(content[: 2**16])):
-        return matrices.read_svmlight(content.removeprefix(codecs.BOM_UTF8), source, expected)
-    try:
-        text = content.decode(dialect.encoding)
-    except LookupError as error:
-        raise InputError(f"--encoding {dialect.encoding} is not a known encoding.") from error
-    except UnicodeError as error:
         raise InputError(
-            f"{source} is in another encoding ({error}). Name it, such as --encoding cp1252, "
-            "--encoding gbk or --encoding utf-16."
-        ) from error
-    return DelimitedTable(text, source, dialect, expected)
+            f"{source}: jaxlin does not read {suffix} files; save the data as CSV or Parquet."
+        )
+    if form == "npz":
+        return matrices.read_npz(path, dialect.encoding)
+    if form == "parquet":
+        return read_parquet(path, dialect)
+    content = _content(path, opener).removeprefix(codecs.BOM_UTF8)
+    if form == "svmlight" or (form is None and svmlight.is_svmlight(content)):
+        return svmlight.read_svmlight(content, source, expected)
+    text = decoded(content, dialect.encoding, source)
+    return read_delimited(text, source, dialect, expected, keep_blank)
 
 
 def _content(path: Path, opener: Any) -> bytes:

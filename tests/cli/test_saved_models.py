@@ -53,7 +53,8 @@ def test_version_1_files_open():
     # The score is (size - 10) / 2, less 1 for blue and plus 1 for red. An empty size is 10.
     columns = {"colour": ["red", "blue", "green", "RED"], "size": [9, 11, 11, np.nan]}
     predictor = jaxlin.load(VERSION_1 / "predictor.npz")
-    assert predictor.predict(columns).tolist() == ["yes", "no", "yes", "yes"]
+    with pytest.warns(UserWarning, match="never saw.*'green'"):
+        assert predictor.predict(columns).tolist() == ["yes", "no", "yes", "yes"]
     with pytest.raises(ValueError, match="lacks 'colour'"):
         predictor.predict({"size": [1]})
 
@@ -109,6 +110,7 @@ def test_swapped_arguments_get_the_right_order():
 
 def test_importing_needs_no_extra():
     code = (
-        "import sys, jaxlin.cli.main; print({'pandas', 'matplotlib', 'sklearn'} & {*sys.modules})"
+        "import sys, jaxlin.cli.main; print("
+        "{'duckdb', 'pandas', 'matplotlib', 'sklearn'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
