@@ -4,10 +4,11 @@ from jaxlin import losses, ridge, svm
 from jaxlin._arrays.matrix import prepare
 from jaxlin._core.model import Linear
 from jaxlin._core.result import ConvergenceWarning, Fit, Status
+from jaxlin._verbs.cross_validate import CrossValidation, cross_validate
 from jaxlin._verbs.fit import fit
 from jaxlin._verbs.placement import shard_rows
 from jaxlin._verbs.preconditioner import preconditioner
-from jaxlin._verbs.selection import CrossValidation, GridEdgeWarning
+from jaxlin._verbs.selection import GridEdgeWarning
 from jaxlin._verbs.training import train
 from jaxlin.files.models import load, save
 from jaxlin.files.predictor import Predictor
@@ -22,6 +23,7 @@ __all__ = [
     "Linear",
     "Predictor",
     "Status",
+    "cross_validate",
     "fit",
     "load",
     "losses",

@@ -1,8 +1,12 @@
 """What kind of device the solvers are being traced for, and how much it holds."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import jax
+import numpy as np
+from jax.typing import DTypeLike
 
 from jaxlin._arrays.namespace import on_host
 
@@ -22,6 +26,15 @@ def platform() -> str:
 
 def on_cpu() -> bool:
     return on_host() or platform() == "cpu"
+
+
+@contextmanager
+def computing_in(dtype: DTypeLike) -> Iterator[None]:
+    """Set 64-bit mode to suit this float type. A TPU has no float64, so that goes to the CPU."""
+    wide = np.dtype(dtype) == np.float64
+    place = jax.default_device("cpu") if wide and platform() == "tpu" else nullcontext()
+    with jax.enable_x64(wide), place:
+        yield
 
 
 def is_cpu(device: Any) -> bool:

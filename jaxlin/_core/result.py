@@ -5,7 +5,9 @@ import inspect
 import itertools
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +20,8 @@ from jaxlin._arrays.checks import is_hidden, is_traced
 from jaxlin._arrays.namespace import on_host, xp
 from jaxlin._arrays.running import rearrange
 from jaxlin._core.model import pick_lanes
+
+_quiet = ContextVar("quiet", default=False)
 
 
 class Status(enum.IntEnum):
@@ -159,8 +163,20 @@ def warn_on_failure(status: Array, gap: Array, caller: str) -> None:
     warn_caller(message, ConvergenceWarning)
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For an interface that reports failures in its own words. No other thread is affected."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
 def warn_caller(message: str, category: type[Warning]) -> None:
     """Warn at the line that called into jaxlin."""
+    if _quiet.get():
+        return
     stack = traceback.walk_stack(inspect.currentframe())
     modules = (frame.f_globals.get("__name__", "") for frame, _ in stack)
     inside = itertools.takewhile(lambda name: name.startswith("jaxlin."), modules)

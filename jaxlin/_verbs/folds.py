@@ -3,6 +3,7 @@
 import numbers
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -17,6 +18,9 @@ class Folds(NamedTuple):
 
     train: Any
     validation: Any
+
+    def each(self) -> list["Folds"]:
+        return list(map(Folds, *jax.device_get(self)))
 
 
 def make_folds(folds: Any, data: Data, *, stratified: bool) -> Folds:

@@ -5,6 +5,7 @@ and gives one number a lane.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from jaxlin._arrays.namespace import answer_type, host, on_host, xp
 from jaxlin._arrays.precision import divide
 from jaxlin._arrays.running import compiled
 from jaxlin._core.data import tame
+from jaxlin.losses import Loss
 
 Scorer = Callable[[Array, Array, Array], Array]
 
@@ -92,6 +94,10 @@ def neg_mean_squared_error(scores: Array, y: Array, weight: Array) -> Array:
     return -_mean(_error(scores, y, weight) ** 2, weight).mean(axis=-1)
 
 
+def neg_root_mean_squared_error(scores: Array, y: Array, weight: Array) -> Array:
+    return -xp.sqrt(_mean(_error(scores, y, weight) ** 2, weight)).mean(axis=-1)
+
+
 def neg_mean_absolute_error(scores: Array, y: Array, weight: Array) -> Array:
     return -_mean(abs(_error(scores, y, weight)), weight).mean(axis=-1)
 
@@ -105,12 +111,26 @@ def r2(scores: Array, y: Array, weight: Array) -> Array:
     return (1 - divide(error, spread, xp.sign(error))).mean(axis=-1)
 
 
+@dataclass(frozen=True)
+class NegLoss:
+    """Minus the mean of any loss."""
+
+    loss: Loss
+    __name__ = "neg_loss"
+
+    def __call__(self, scores: Array, y: Array, weight: Array) -> Array:
+        scores, y = xp.broadcast_arrays(tame(scores, weight), y)
+        by_jax = on_host() and self.loss.autodiff
+        losses = self.loss.derivatives(scores, y)[0] if by_jax else self.loss.value(scores, y)
+        return -_mean(losses, weight).mean(axis=-1)
+
+
 CLASSIFICATION = (accuracy, balanced_accuracy, roc_auc, neg_hinge)
-REGRESSION = (neg_mean_squared_error, neg_mean_absolute_error, r2)
+REGRESSION = (neg_mean_squared_error, neg_root_mean_squared_error, neg_mean_absolute_error, r2)
 
 
 def is_built_in(scorer: Scorer) -> bool:
-    return scorer in CLASSIFICATION + REGRESSION
+    return isinstance(scorer, NegLoss) or scorer in CLASSIFICATION + REGRESSION
 
 
 def find_scorer(scoring: Any, known: tuple[Scorer, ...]) -> Scorer:

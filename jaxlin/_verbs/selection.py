@@ -1,85 +1,53 @@
-"""Score a grid of strengths on folds, and choose the best."""
+"""Score models on held-out rows, and choose among strengths."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, Literal, cast
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int
 
-from jaxlin._arrays.checks import is_traced
 from jaxlin._arrays.namespace import xp
-from jaxlin._arrays.precision import divide
-from jaxlin._arrays.running import compiled, is_concrete, solver
-from jaxlin._core.data import Data, by_target, check_strength
-from jaxlin._core.design import describe
+from jaxlin._arrays.precision import divide, epsilon
+from jaxlin._arrays.running import runs_on_host, solver
+from jaxlin._arrays.sparse import Compressed, SparseMatrix
+from jaxlin._core.data import Data
 from jaxlin._core.model import Linear
-from jaxlin._core.result import Fit, Status, warn_caller
+from jaxlin._core.result import Status
 from jaxlin._verbs import scoring
 from jaxlin._verbs.evaluation import line_up
-from jaxlin._verbs.folds import Folds
+
+TIE_ROUNDINGS = 2
+
+Ties = Literal["smallest", "largest", "first"]
+"""Which of several strengths with the best score is chosen."""
 
 
 class GridEdgeWarning(UserWarning):
     """The best strength is at the edge of the user's grid, so a better one may lie outside."""
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class CrossValidation:
-    """A pytree. With `per_target`, scores and the best strength gain a last axis T."""
-
-    strengths: Float[Array, " K"]
-    scores: Float[Array, "K *T"]
-    """The mean over the folds. Higher is better."""
-    best_index: Int[Array, "*T"]
-    best_strength: Float[Array, "*T"]
-    fit: Fit
-    """The fit to all rows at the best strength."""
-    fold_scores: Float[Array, "F K *T"] | None
-    fold_models: Linear | None
-    """Lanes `(F, K)` or `(F, K, T)`. Leave-one-out has neither of these two."""
-
-
-class Trial(NamedTuple):
-    """One fold's models, by lane, and their scores."""
-
-    model: Linear
-    scores: Array
-    status: Array
-    gap: Array
-
-
-def check_grid(name: str, grid: Any, data: Data, *, zero_allowed: bool) -> Any:
-    return check_strength(name, grid, data.X.dtype, zero_allowed=zero_allowed).reshape(-1)
-
-
-@compiled(1)
-def column_scales(data: Data, intercept: bool) -> tuple[Array, Array, Array]:
-    """The columns' total variance, their typical variance and the total weight."""
-    clean = by_target(jax.lax.stop_gradient(data), labels=False)
-    weight = jnp.atleast_2d(clean.weight).mean(axis=0)
-    variance = describe(clean.X, weight, intercept=intercept).variance
-    varies = variance > 0
-    typical = jnp.exp(divide(jnp.log(jnp.where(varies, variance, 1)).sum(), varies.sum()))
-    return jnp.where(varies.any(), variance.sum(), 1), typical, weight.sum()
+def reweighted(data: Data, uses: Any) -> Data:
+    """The data with each row counted `uses` times."""
+    return replace(data, weight=_times(np.zeros((), data.y.dtype), data.weight, uses))
 
 
 @solver()
-def reweighted(data: Data, uses: Array) -> Array:
-    uses = uses.astype(data.y.dtype)
-    if data.weight is None:
-        return uses
-    return data.weight * (uses if data.weight.ndim == 1 else uses[:, None])
+def _times(zero: Array, weight: Array | None, uses: Array) -> Array:
+    uses = uses.astype(zero.dtype)
+    return uses if weight is None else weight * (uses if weight.ndim == 1 else uses[:, None])
 
 
-def weighted(data: Data) -> Data:
-    """The same data with explicit weights, so that it shares the folds' compiled solver."""
-    return replace(data, weight=reweighted(data, np.ones(len(data.X), bool)))
+def held_out(data: Data, uses: Any) -> Data:
+    """`reweighted`, without the unused rows where a new shape costs nothing."""
+    data = reweighted(data, uses)
+    if not runs_on_host(data):
+        return data
+    rows, X = np.flatnonzero(uses), data.X
+    if isinstance(X, SparseMatrix):
+        X = SparseMatrix.from_csr(cast(Compressed, X.compressed().by_row).matrix[rows])
+    else:
+        X = np.asarray(X)[rows]
+    return Data(X, np.asarray(data.y)[rows], np.asarray(data.weight)[rows], data.finite)
 
 
 def score_lanes(
@@ -99,77 +67,34 @@ def _score_lanes(
     return scores * (lined.poison.mean(axis=-1) if joint else lined.poison)
 
 
-def run_folds(
-    solve: Callable[[Data, Array], Fit],
-    data: Data,
-    grid: Array,
-    folds: Folds,
-    scorer: scoring.Scorer,
-    *,
-    labels: bool,
-    per_target: bool = False,
-) -> Trial:
-    """Fit the grid on each fold. The results have a leading axis for the folds."""
+def choose(
+    ties: Ties, strengths: Array, fold_scores: Array, status: Array
+) -> tuple[Array, Array, Array]:
+    """The mean scores, the best lane that converged in every fold, and its lead at the grid's edge.
 
-    def run(fold: Folds) -> Trial:
-        train, validation = (replace(data, weight=reweighted(data, uses)) for uses in fold)
-        fit = solve(train, grid)
-        scores = score_lanes(scorer, fit.model, validation, labels=labels, per_target=per_target)
-        return Trial(fit.model, scores, fit.status, fit.gap)
-
-    # A Python loop lets the folds and the final fit share one compiled solver.
-    if not is_concrete(data, grid):
-        return jax.lax.map(run, folds)
-    return jax.tree.map(
-        lambda *leaves: jnp.stack(leaves), *map(run, map(Folds, *jax.device_get(folds)))
-    )
-
-
-class Choice(NamedTuple):
-    scores: Array
-    best: Array
-    strength: Array
-    at_edge: Array
-
-
-def best_lanes(scores: Any, status: Any) -> Any:
-    """Which of the `(K, *T)` scores tie for the best among those that converged in every fold.
-
-    `status` is `(F, K, ...)`. NumPy arrays stay in NumPy, which keeps float64 and compiles nothing.
+    `fold_scores` is `(F, K, *T)` and `status` is `(F, K, ...)`. The lead is over the best lane
+    inside the grid, relative to the scores at the ends, and 0 where there is none.
     """
-    xp: Any = np if isinstance(scores, np.ndarray) else jnp
+    # A fold that no strength can score is left out. Any other NaN loses.
+    scored = ~xp.isnan(fold_scores).all(axis=1, keepdims=True)
+    count = scored.sum(axis=0).astype(fold_scores.dtype)
+    scores = divide(xp.where(scored, fold_scores, 0).sum(axis=0), count, xp.nan)
     converged = (status <= Status.ONE_CLASS.value).all(axis=0)
     sound = converged.reshape(*scores.shape, -1).all(axis=-1) & ~xp.isnan(scores)
     # With no sound lane, the best of the others still beats an arbitrary one; the caller warns.
     eligible = xp.where(sound.any(axis=0, keepdims=True), sound, ~xp.isnan(scores))
-    ranked = xp.where(eligible, scores, -np.inf)
-    return ranked == ranked.max(axis=0, keepdims=True)
-
-
-def is_at_edge(strengths: Any, best: Any) -> Any:
-    """Whether some target has none of its `best` lanes, `(K, *T)`, inside the grid."""
-    # Nothing lies beyond an alpha of zero.
-    inside = (strengths < strengths.max()) & ((strengths > strengths.min()) | (strengths == 0))
-    found = (best.reshape(len(strengths), -1) & inside[:, None]).any(axis=0)
-    return ~found.all() & (len(strengths) > 2)
-
-
-@partial(jax.jit, static_argnames="larger_is_simpler")
-def choose(
-    strengths: Array, fold_scores: Array, status: Array, *, larger_is_simpler: bool
-) -> Choice:
-    """The best lane that converged in every fold. A tie goes to the simpler model."""
-    scores = jnp.nanmean(fold_scores, axis=0)
-    best = best_lanes(scores, status)
+    ranked = xp.where(eligible, scores, -xp.inf)
     grid = strengths.reshape(-1, *(1,) * (scores.ndim - 1))
-    index = jnp.argmax(jnp.where(best, grid if larger_is_simpler else -grid, -jnp.inf), axis=0)
-    return Choice(scores, index, strengths[index], is_at_edge(strengths, best))
+    preference = {"smallest": -grid, "largest": grid, "first": xp.zeros_like(grid)}[ties]
+    top = ranked.max(axis=0, keepdims=True)
+    # Equal scores from different folds may round apart. "first" is as exact as scikit-learn.
+    rounding = 0 if ties == "first" else TIE_ROUNDINGS * epsilon(scores.dtype) * abs(top)
+    tied = (ranked == top) | (ranked >= top - rounding)
+    best = xp.argmax(xp.where(tied, preference, -xp.inf), axis=0)
 
-
-def warn_at_edge(choice: Choice, name: str) -> None:
-    if not is_traced(choice.at_edge) and choice.at_edge:
-        warn_caller(
-            f"The best {name} is at the edge of the grid. Extend the grid, or pass "
-            f"{name}=None for one that follows the data's scale.",
-            GridEdgeWarning,
-        )
+    # Nothing lies beyond an alpha of zero.
+    inside = (grid < grid.max()) & ((grid > grid.min()) | (grid == 0))
+    lead = top[0] - xp.where(inside, ranked, -xp.inf).max(axis=0)
+    size = xp.where(~inside & xp.isfinite(scores), abs(scores), 0).max(axis=0)
+    at_edge = ~(tied & inside).any(axis=0) & (len(grid) > 2)
+    return scores, best, xp.where(at_edge, divide(lead, size, 1), 0)

@@ -4,6 +4,7 @@ import argparse
 import io
 import logging
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -22,6 +23,8 @@ from jaxlin.files.reading import read
 
 BAD_INPUT = 2
 INTERRUPTED = 130
+# XLA gives a failed allocation either wording.
+OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -43,7 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         log.error(f"{error.filename}: {error.strerror}." if error.filename else error)
         return BAD_INPUT
-    except MemoryError:
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not isinstance(error, MemoryError) and not OUT_OF_MEMORY.search(str(error)):
+            raise
         log.error("Out of memory. Use fewer rows, columns or strengths.")
         return BAD_INPUT
     except KeyboardInterrupt:
@@ -67,8 +72,7 @@ def _sweep(given: dict[str, Any]) -> None:
     # A target such as "3" must not pass for a column that an svmlight file has to have.
     expected = [settings.target] if settings.target and not settings.target.isdecimal() else []
     dataset = prepare(read(settings.data, settings.dialect, expected), settings)
-    with jax.enable_x64(True):
-        sweep = run_sweep(dataset, settings)
+    sweep = run_sweep(dataset, settings)
     files = write_output(sweep)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

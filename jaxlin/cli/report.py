@@ -17,6 +17,7 @@ SCORE_NAMES = {
     "roc_auc": "ROC AUC",
     "neg_hinge": "-hinge",
     "neg_mean_squared_error": "-MSE",
+    "neg_root_mean_squared_error": "-RMSE",
     "neg_mean_absolute_error": "-MAE",
     "r2": "R2",
 }

@@ -9,6 +9,7 @@ from sklearn.utils.extmath import safe_sparse_dot
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxlin import Linear
+from jaxlin.estimators._inputs import is_plain, widened
 
 
 class LinearEstimator(BaseEstimator):
@@ -22,7 +23,11 @@ class LinearEstimator(BaseEstimator):
 
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "coef_")
-        X = validate_data(self, X, accept_sparse=["csr", "csc", "coo"], reset=False)
+        X = widened(X)
+        plain = is_plain(X, 2, "f") and np.isfinite(X).all()
+        X = validate_data(
+            self, X, skip_check_array=plain, accept_sparse=["csr", "csc", "coo"], reset=False
+        )
         return safe_sparse_dot(X, self.coef_.T, dense_output=True) + self.intercept_
 
     def __sklearn_tags__(self) -> Tags:
@@ -47,10 +52,7 @@ class LinearClassifier(ClassifierMixin, LinearEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The class with the highest score."""
-        index = winners(self._scores(X))
-        return self.classes_[index]
-
-
-def winners(scores: np.ndarray) -> np.ndarray:
-    """Class indices from scores whose last axis runs over the one-vs-rest problems."""
-    return (scores[..., 0] > 0).astype(np.intp) if scores.shape[-1] == 1 else scores.argmax(axis=-1)
+        scores = self.decision_function(X)
+        return self.classes_[
+            (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+        ]

@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.utils.validation import check_array, validate_data
 
 from jaxlin import Fit, ridge
+from jaxlin.estimators._inputs import widened
 from jaxlin.estimators._solving import solving
 
 
@@ -18,8 +19,8 @@ def check_chunk(
     """Unlike `training_data`, this copies no `X`, allows all-zero weights, and matches features."""
     X, y = validate_data(
         estimator,
-        X,
-        y,
+        widened(X),
+        widened(y),
         reset=first,
         accept_sparse="csr",
         ensure_all_finite=False,
@@ -31,7 +32,7 @@ def check_chunk(
         return X, y, None
     if isinstance(sample_weight, numbers.Real):
         sample_weight = np.full(len(y), sample_weight)
-    return X, y, check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+    return X, y, check_array(widened(sample_weight), ensure_2d=False, input_name="sample_weight")
 
 
 def add_chunk(

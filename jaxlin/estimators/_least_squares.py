@@ -5,19 +5,13 @@ from typing import Any
 import numpy as np
 
 from jaxlin import Fit, Linear, ridge
-from jaxlin.estimators._padding import Padded
-from jaxlin.estimators._solving import solving, to_host
+from jaxlin.estimators._solving import solving, to_numpy
 
 
-def solve(
-    data: Padded, y: np.ndarray, weight: np.ndarray | None, alphas: np.ndarray, **options: Any
-) -> Fit:
-    """Lanes `(K, *T)` on the host."""
-    with solving(data.X.dtype):
-        fit = ridge.fit(
-            data.X, data.by_row(y), alphas, sample_weight=data.weights(weight), **options
-        )
-    return to_host(fit, data)
+def solve(X: Any, y: np.ndarray, weight: np.ndarray | None, alphas: Any, **options: Any) -> Fit:
+    """Lanes `(K, *T)` in NumPy arrays."""
+    with solving(X.dtype):
+        return to_numpy(ridge.fit(X, y, alphas, sample_weight=weight, **options))
 
 
 def flatten_single_target(model: Linear) -> Linear:

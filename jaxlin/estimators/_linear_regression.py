@@ -3,17 +3,19 @@
 from typing import Any, Self
 
 import numpy as np
+from sklearn import linear_model
 
 from jaxlin import Linear
 from jaxlin.estimators import _least_squares, _options
 from jaxlin.estimators._base import LinearRegressor
 from jaxlin.estimators._inputs import training_data
-from jaxlin.estimators._padding import pad
 from jaxlin.estimators._solving import warn_unless_converged
 
 DEFAULT_TOL = 1e-6
 
 
+# `RANSACRegressor` knows how many rows to draw only for scikit-learn's own class.
+@linear_model.LinearRegression.register
 class LinearRegression(LinearRegressor):
     """Least squares with scikit-learn's parameters; the minimum-norm answer if there are many.
 
@@ -51,7 +53,7 @@ class LinearRegression(LinearRegressor):
                 "Leave tol at its default, or damp them with Ridge.",
             )
         X, y, weight = training_data(self, X, y, sample_weight, regression=True)
-        fit = _least_squares.solve(pad(X), y, weight, np.zeros(1), fit_intercept=self.fit_intercept)
+        fit = _least_squares.solve(X, y, weight, np.zeros(1), fit_intercept=self.fit_intercept)
         self._set_model(Linear(fit.model.w[0], fit.model.b[0]))
         self.rank_ = None if fit.rank is None else int(fit.rank.max())
         warn_unless_converged(self, fit.status, fit.gap)

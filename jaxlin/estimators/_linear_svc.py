@@ -9,7 +9,6 @@ from sklearn.utils.validation import check_is_fitted
 from jaxlin.estimators import _options
 from jaxlin.estimators._inputs import training_data
 from jaxlin.estimators._one_vs_rest import OneVsRestSVM, encode
-from jaxlin.estimators._padding import pad
 from jaxlin.estimators._solving import warn_unless_converged
 
 
@@ -68,7 +67,7 @@ class LinearSVC(OneVsRestSVM):
         C = np.array([_options.number("C", self.C)])
         X, y, weight = training_data(self, X, y, sample_weight, regression=False)
         labels = encode(y, weight)
-        fit = self._solve(pad(X), labels, weight, C)
+        fit = self._solve(X, labels, weight, C)
         self._set_fit(fit, labels)
         if self.verbose:
             print(fit)

@@ -1,30 +1,29 @@
 """A `LinearSVC` that chooses its own C, over one `svm.fit` of the whole grid in each fold."""
 
 import numbers
-from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from jaxlin import Linear
+from jaxlin import losses
 from jaxlin._core.data import check_data
-from jaxlin.estimators import _options, _selection
-from jaxlin.estimators._base import winners
+from jaxlin._verbs.grid import default_C
+from jaxlin.estimators import _options
 from jaxlin.estimators._calibration import calibrate
 from jaxlin.estimators._inputs import training_data
 from jaxlin.estimators._linear_svc import LinearSVC
-from jaxlin.estimators._one_vs_rest import Labels, OneVsRestSVM, encode
-from jaxlin.estimators._padding import Padded, pad
-from jaxlin.estimators._solving import on_device, solving, warn_unless_converged
-from jaxlin.svm._cross_validate import default_grid
+from jaxlin.estimators._one_vs_rest import OneVsRestSVM, encode
+from jaxlin.estimators._selection import CrossValidated
+from jaxlin.estimators._solving import shared, solving, warn_unless_converged
 
 
-class LinearSVCCV(OneVsRestSVM):
+class LinearSVCCV(OneVsRestSVM, CrossValidated):
     """`GridSearchCV(LinearSVC(), {"C": Cs})` in one estimator, with calibrated probabilities.
 
-    `Cs` is a grid of scikit-learn's C, or the length of one that follows the data's scale. `cv`
-    and `scoring` are as in `GridSearchCV`: by default five stratified folds, and accuracy. The
-    other parameters are `LinearSVC`'s. All classes share one C.
+    `Cs` is a grid of scikit-learn's C, or the length of one that follows the data's scale and
+    grows if its edge wins. `cv` and `scoring` are as in `GridSearchCV`: by default five stratified
+    folds, and accuracy. The other parameters are `LinearSVC`'s. All classes share one C.
 
     Attributes
     ----------
@@ -61,54 +60,45 @@ class LinearSVCCV(OneVsRestSVM):
         self.class_weight = class_weight
         self.max_iter = max_iter
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Score the grid, refit the best C and calibrate it. `groups` goes to the splitter."""
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **params: Any
+    ) -> Self:
+        """Score the grid, refit the best C and calibrate it.
+
+        `groups` goes to the splitter, and `params` are routed to it and to the scorer.
+        """
         self._check_solver_options()
-        _selection.check_scoring_option(self.scoring)
+        self._check_scoring()
         X, y, weight = training_data(self, X, y, sample_weight, regression=False)
-        labels = encode(y, weight)
-        data = on_device(pad(X))
+        metadata, labels, data = self._route(weight, groups, params), encode(y, weight), shared(X)
         automatic = isinstance(self.Cs, numbers.Integral)
         if automatic:
-            grid = _default_grid(data, weight, _options.count("Cs", self.Cs), self.fit_intercept)
+            grid = self._default_grid(data, weight)
         else:
             grid = _options.grid("Cs", self.Cs, zero_allowed=False)
-        folds = _selection.make_folds(self.cv, X, y, weight, groups, classifier=True)
+        folds, probe = self._make_folds(X, y, weight, metadata), LinearSVC()
+        probe.classes_ = labels.classes
+        score = self._scorer(probe, X, y, np.where(labels.positive, 1.0, -1.0), metadata)
+        solve = partial(self._solve, data, labels)
+        found = self._search(solve, score, folds, grid, grows=automatic)
+        best, models = found.best, found.trials.kept
 
-        # Warning filters are global, so they are saved and restored outside the threads.
-        with solving(X.dtype):
-            trials = _selection.stack(
-                [replace(self._solve(data, labels, fold.weight, grid), dual=None) for fold in folds]
-            )
-        models = [Linear(w, b) for w, b in zip(trials.model.w, trials.model.b, strict=True)]
-        held_out = [fold.held_out for fold in folds]
-        scores = np.array(
-            [
-                self._score_grid(lanes, X, labels, weight, rows)
-                for lanes, rows in zip(models, held_out, strict=True)
-            ]
-        )
-        means = scores.mean(axis=0)
-        best = _selection.choose(means, trials.status)
-
-        # Weights and a grid of the same length reuse the folds' program; repeats cost a step each.
-        weight = np.ones(X.shape[0]) if weight is None else weight
-        fit = self._solve(data, labels, weight, np.full_like(grid, grid[best]))
+        fit = solve(weight, found.strengths[[best]])
         self._set_fit(fit, labels)
-        self.Cs_, self.C_ = grid, float(grid[best])
-        self.scores_, self.best_score_ = scores, float(means[best])
+        self.Cs_, self.C_ = found.strengths, float(found.strengths[best])
+        self.scores_, self.best_score_ = found.trials.scores, float(found.scores[best])
         unseen = [
-            X[rows] @ lanes.w[best].T + lanes.b[best]
-            for lanes, rows in zip(models, held_out, strict=True)
+            X[fold.held_out] @ w.T + b
+            for fold, w, b in zip(folds, models.w[:, best], models.b[:, best], strict=True)
         ]
-        rows = np.concatenate(held_out)
-        self.calibration_ = calibrate(np.concatenate(unseen), labels.codes[rows], weight[rows])
+        rows = np.concatenate([fold.held_out for fold in folds])
+        weight = np.ones(len(rows)) if weight is None else weight[rows]
+        self.calibration_ = calibrate(np.concatenate(unseen), labels.codes[rows], weight)
 
-        warn_unless_converged(
-            self, np.append(trials.status, fit.status[0]), np.append(trials.gap, fit.gap[0])
-        )
+        status, gap = found.status_to_report(default_grid=automatic), found.trials.gap
+        warn_unless_converged(self, np.append(status, fit.status), np.append(gap, fit.gap))
         if not automatic:
-            _selection.warn_at_edge("Cs", grid, means, means[best], "an integer")
+            found.warn_at_edge("Cs", "an integer")
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -116,22 +106,9 @@ class LinearSVCCV(OneVsRestSVM):
         scores = self._scores(X)
         return self.calibration_.probabilities(scores)
 
-    def _score_grid(
-        self, models: Linear, X: np.ndarray, labels: Labels, weight: Any, rows: np.ndarray
-    ) -> np.ndarray:
-        X, codes, weight = X[rows], labels.codes[rows], None if weight is None else weight[rows]
-        if self.scoring in (None, "accuracy"):
-            # One product for the whole grid: a scorer's checks can take as long as the fits.
-            scores = (X @ models.w.reshape(-1, X.shape[1]).T).reshape(-1, *models.lanes) + models.b
-            return np.average(winners(scores) == codes[:, None], axis=0, weights=weight)
-        probe = LinearSVC()
-        probe.classes_ = labels.classes
-        return _selection.score_grid(probe, self.scoring, models, X, labels.classes[codes], weight)
-
-
-def _default_grid(data: Padded, weight: Any, size: int, centred: bool) -> np.ndarray:
-    """The range of `svm.cross_validate`, in scikit-learn's C."""
-    with solving(data.X.dtype):
-        checked = check_data(data.X, np.ones(len(data.X)), data.weights(weight), labels=True)
-        ends = np.array(default_grid(checked, centred), np.float64)
-    return np.geomspace(ends[0], ends[-1], size) / (data.rows if weight is None else weight.sum())
+    def _default_grid(self, X: Any, weight: np.ndarray | None) -> np.ndarray:
+        """That of `svm.cross_validate`, in scikit-learn's C."""
+        with solving(X.dtype):
+            data = check_data(X, np.ones(len(X)), weight, labels=True)
+            grid = default_C(data, self.fit_intercept, _options.count("Cs", self.Cs), losses.hinge)
+        return np.array(grid, np.float64) / (len(X) if weight is None else weight.sum())

@@ -11,14 +11,15 @@ from sklearn.utils.multiclass import check_classification_targets
 from jaxlin import Fit, svm
 from jaxlin.estimators import _options
 from jaxlin.estimators._base import LinearClassifier
-from jaxlin.estimators._padding import Padded
-from jaxlin.estimators._solving import on_device, solving, to_host
+from jaxlin.estimators._solving import shared, solving, to_numpy
 
 
 class Labels(NamedTuple):
     classes: np.ndarray
     codes: np.ndarray
     """Each row's place in `classes`; arbitrary for a row of zero weight."""
+    unused: list[Any]
+    """The labels that occur only in such rows, and are no class."""
 
     @property
     def positive(self) -> np.ndarray:
@@ -28,16 +29,20 @@ class Labels(NamedTuple):
 
 
 def encode(y: np.ndarray, weight: np.ndarray | None) -> Labels:
+    """Labels without weight are no class, unless that would leave one, as a bootstrap can."""
     live = slice(None) if weight is None else weight > 0
-    check_classification_targets(y[live])
+    if y.dtype.kind not in "iubU":
+        check_classification_targets(y[live])
     codes = np.zeros(len(y), np.intp)
     classes, codes[live] = np.unique(y[live], return_inverse=True)
-    if len(classes) < 2:
-        raise ValueError(
-            f"y has only one class, {classes.tolist()[0]!r}, in its rows of positive weight; "
-            "a classifier needs at least two."
-        )
-    return Labels(classes, codes)
+    if len(classes) > 1:
+        unused = set() if weight is None else set(y[weight == 0].tolist()) - set(classes.tolist())
+        return Labels(classes, codes, list(unused))
+    if weight is not None:
+        return encode(y, None)
+    raise ValueError(
+        f"y has only one class, {classes.tolist()[0]!r}; a classifier needs at least two."
+    )
 
 
 def problem_weights(labels: Labels, weight: np.ndarray | None, class_weight: Any) -> Any:
@@ -45,7 +50,10 @@ def problem_weights(labels: Labels, weight: np.ndarray | None, class_weight: Any
     if class_weight is None:
         return weight
     if isinstance(class_weight, Mapping):
-        factors = compute_class_weight(dict(class_weight), classes=labels.classes, y=labels.classes)
+        given = {
+            label: factor for label, factor in class_weight.items() if label not in labels.unused
+        }
+        factors = compute_class_weight(given, classes=labels.classes, y=labels.classes)
         _options.grid("class_weight", factors, zero_allowed=True)
     else:
         totals = np.bincount(labels.codes, weight, len(labels.classes))
@@ -73,34 +81,29 @@ class OneVsRestSVM(LinearClassifier):
         if not isinstance(self.class_weight, Mapping) and self.class_weight is not None:
             _options.one_of("class_weight", self.class_weight, "balanced")
 
-    def _solve(self, data: Padded, labels: Labels, weight: np.ndarray | None, C: np.ndarray) -> Fit:
-        """Lanes `(K, T)` on the host, for a grid of scikit-learn's C."""
+    def _solve(self, X: Any, labels: Labels, weight: np.ndarray | None, C: np.ndarray) -> Fit:
+        """Lanes `(K, T)` in NumPy arrays, for a grid of scikit-learn's C."""
 
-        def solve(positive: np.ndarray, weight: np.ndarray | None) -> Fit:
-            total = data.rows if weight is None else weight.sum()
-            with solving(data.X.dtype):
+        def solve(X: Any, positive: np.ndarray, weight: np.ndarray | None) -> Fit:
+            with solving(X.dtype):
                 fit = svm.fit(
-                    data.X,
-                    data.by_row(positive),
-                    C * total,
-                    sample_weight=data.weights(weight),
+                    X,
+                    positive,
+                    C * (len(positive) if weight is None else weight.sum()),
+                    sample_weight=weight,
                     fit_intercept=self.fit_intercept,
                     loss=self.loss,
-                    tol=_options.gap_tolerance(self.tol, data.X.dtype),
+                    tol=_options.gap_tolerance(self.tol, X.dtype),
                     max_steps=_options.count("max_iter", self.max_iter),
                 )
-            return to_host(fit, data)
+            return to_numpy(fit)
 
         positive, weights = labels.positive, problem_weights(labels, weight, self.class_weight)
-        shared = weights is None or weights.ndim == 1
-        if shared and (positive.shape[1] == 1 or not data.small):
-            return solve(positive, weights)
-        # One call a class: each has its own total weight, and small problems share a program.
-        data = data if data.small else on_device(data)
-        fits = [
-            solve(positive[:, [t]], weights if shared else weights[:, t])
-            for t in range(positive.shape[1])
-        ]
+        if weights is None or weights.ndim == 1:
+            return solve(X, positive, weights)
+        # Each class has its own total weight, and so its own C.
+        X = shared(X)
+        fits = [solve(X, positive[:, [t]], weights[:, t]) for t in range(positive.shape[1])]
         return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1), *fits)
 
     def _set_fit(self, fits: Fit, labels: Labels) -> None:

@@ -12,8 +12,7 @@ from jaxlin.estimators import _least_squares, _options
 from jaxlin.estimators._base import LinearRegressor
 from jaxlin.estimators._chunks import add_chunk, check_chunk, solve_summary
 from jaxlin.estimators._inputs import training_data
-from jaxlin.estimators._padding import pad
-from jaxlin.estimators._solving import on_device, warn_unless_converged
+from jaxlin.estimators._solving import shared, warn_unless_converged
 
 SOLVERS = "auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"
 DEFAULT_TOL = 1e-4
@@ -68,7 +67,7 @@ class Ridge(LinearRegressor):
         X, y, weight = training_data(self, X, y, sample_weight, regression=True)
         _check_targets(alpha, y)
         options = self._solver_options(X.dtype)
-        data = pad(X) if np.ptp(alpha) == 0 else on_device(pad(X))
+        data = X if np.ptp(alpha) == 0 else shared(X)
 
         def solve(group: slice, alphas: np.ndarray) -> Fit:
             targets = y if y.ndim == 1 else y[:, group]

@@ -1,49 +1,32 @@
 """scikit-learn's `RidgeCV`, over `ridge.cross_validate` and `ridge.fit`."""
 
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxlin import Fit, ridge
+from jaxlin import Fit
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.data import check_data
-from jaxlin.estimators import _least_squares, _options, _selection
+from jaxlin._verbs.cross_validate import select
+from jaxlin._verbs.grid import default_alpha
+from jaxlin._verbs.scoring import REGRESSION, neg_mean_squared_error
+from jaxlin._verbs.search import Search
+from jaxlin.estimators import _least_squares, _options
 from jaxlin.estimators._base import LinearRegressor
 from jaxlin.estimators._inputs import training_data
-from jaxlin.estimators._padding import Padded, pad
 from jaxlin.estimators._ridge import Ridge
-from jaxlin.estimators._solving import on_device, solving, to_host, warn_unless_converged
-from jaxlin.ridge._cross_validate import default_grid
+from jaxlin.estimators._selection import CrossValidated, Metadata
+from jaxlin.estimators._solving import shared, solving, warn_unless_converged
+from jaxlin.ridge._cross_validate import ridge_family
 
-
-def _neg_root_mean_squared_error(scores: Any, y: Any, weight: Any) -> Any:
-    squares = weight * jnp.where(weight > 0, y - scores, 0) ** 2
-    return -((squares.sum(axis=0) / weight.sum(axis=0)) ** 0.5).mean()
-
-
-LEAVE_ONE_OUT_SCORING: dict[str | None, Any] = {
-    None: "neg_mean_squared_error",
-    "neg_mean_squared_error": "neg_mean_squared_error",
-    "neg_root_mean_squared_error": _neg_root_mean_squared_error,
-    "neg_mean_absolute_error": "neg_mean_absolute_error",
-    "r2": "r2",
+LEAVE_ONE_OUT_SCORING = {None: neg_mean_squared_error} | {
+    scorer.__name__: scorer for scorer in REGRESSION
 }
 
 
-class Search(NamedTuple):
-    grid: np.ndarray
-    scores: np.ndarray
-    """`(K,)`, or `(K, T)` for an alpha by target."""
-    best: Any
-    fit: Fit
-    status: Any
-    """With `gap`, of every fit whose failure deserves a warning."""
-    gap: Any
-
-
-class RidgeCV(LinearRegressor):
+class RidgeCV(LinearRegressor, CrossValidated):
     """Ridge regression that chooses its alpha, with scikit-learn's parameters.
 
     `cv=None` is leave-one-out in closed form, scored by the mean squared error; any other `cv`
@@ -77,30 +60,39 @@ class RidgeCV(LinearRegressor):
         self.store_cv_results = store_cv_results
         self.alpha_per_target = alpha_per_target
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Score the grid, and keep the best fit to all rows. `groups` goes to the splitter."""
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **params: Any
+    ) -> Self:
+        """Score the grid, and keep the best fit to all rows.
+
+        `groups` goes to the splitter, and `params` are routed to it and to the scorer.
+        """
         self._check_options(groups)
         given = self.alphas is not None
         grid = _options.grid("alphas", self.alphas, zero_allowed=True) if given else None
         X, y, weight = training_data(self, X, y, sample_weight, regression=True)
         if (X.shape[0] if weight is None else np.count_nonzero(weight)) < 2:
             raise ValueError("X has 1 sample with weight; cross-validation needs at least two.")
+        metadata = self._route(weight, groups, params)
         if self.cv is None:
-            search = self._leave_one_out(pad(X), y, weight, grid, self.scoring)
+            found, fit = self._leave_one_out(X, y, weight, grid)
         else:
-            search = self._by_folds(X, y, weight, grid, groups)
-        best_score = np.take_along_axis(search.scores, np.array(search.best)[None], axis=0)[0]
-        self._set_model(_least_squares.flatten_single_target(search.fit.model))
-        self.alphas_, self.alpha_ = search.grid, search.grid[search.best]
-        self.best_score_ = best_score
-        warn_unless_converged(self, search.status, search.gap)
+            found, fit = self._by_folds(X, y, weight, grid, metadata)
+        self._set_model(_least_squares.flatten_single_target(fit.model))
+        self.alphas_ = np.array(found.strengths, np.float64) if grid is None else grid
+        self.alpha_ = self.alphas_[found.best]
+        scores = np.array(found.scores, np.float64)
+        if self.cv is None and self.scoring is None and weight is not None:
+            # scikit-learn divides the weighted squares by the number of rows, not by the weight.
+            scores *= weight.mean()
+        self.best_score_ = np.take_along_axis(scores, np.array(found.best)[None], axis=0)[0]
         if given:
-            _selection.warn_at_edge("alphas", search.grid, search.scores, best_score, "None")
+            found.warn_at_edge("alphas", "None")
         return self
 
     def _check_options(self, groups: Any) -> None:
         _options.one_of("gcv_mode", self.gcv_mode, None, "auto", "svd", "eigen")
-        _selection.check_scoring_option(self.scoring)
+        self._check_scoring()
         if self.store_cv_results:
             raise _options.unsupported("store_cv_results=True", "Use scikit-learn's RidgeCV.")
         if self.cv is not None and self.alpha_per_target:
@@ -113,53 +105,32 @@ class RidgeCV(LinearRegressor):
                 f"Use one of {list(LEAVE_ONE_OUT_SCORING)}, or pass cv=5, which takes any scorer.",
             )
 
-    def _leave_one_out(
-        self, data: Padded, y: np.ndarray, weight: Any, grid: Any, scoring: str | None
-    ) -> Search:
-        if is_matrix_free(data.X):
-            raise ValueError(f"X has shape {data.X.shape}, too large for leave-one-out; pass cv=5.")
-        with solving(data.X.dtype):
-            result = ridge.cross_validate(
-                data.X,
-                data.by_row(y),
-                grid,
-                scoring=LEAVE_ONE_OUT_SCORING[scoring],
-                per_target=bool(self.alpha_per_target) and y.size > len(y),
-                sample_weight=data.weights(weight),
-                fit_intercept=self.fit_intercept,
-            )
-        scores, best = np.array(result.scores, np.float64), np.asarray(result.best_index)
-        if np.isnan(scores).all(axis=0).any():
+    def _leave_one_out(self, X: Any, y: np.ndarray, weight: Any, grid: Any) -> tuple[Search, Fit]:
+        per_target = bool(self.alpha_per_target) and y.size > len(y)
+        with solving(X.dtype):
+            data = check_data(X, y, weight, labels=False)
+            if is_matrix_free(data.X):
+                raise ValueError(f"X has shape {X.shape}, too large for leave-one-out; pass cv=5.")
+            scorer = LEAVE_ONE_OUT_SCORING[self.scoring]
+            family = ridge_family(data, self.fit_intercept, scorer, per_target, None)
+            found, fit = jax.device_get(select(family, data, grid, None, scorer, per_target))
+        if np.isnan(found.scores).all(axis=0).any():
             raise ValueError("Leave-one-out has no score for any of the alphas; pass larger ones.")
-        if scoring is None and weight is not None:
-            # scikit-learn divides the weighted squares by the number of rows, not by the weight.
-            scores *= weight.mean()
-        fit = to_host(result.fit, data)
-        grid = np.array(result.strengths, np.float64) if grid is None else grid
-        return Search(grid, scores, best, fit, fit.status, fit.gap)
+        warn_unless_converged(self, fit.status, fit.gap)
+        return found, fit
 
     def _by_folds(
-        self, X: np.ndarray, y: np.ndarray, weight: Any, grid: Any, groups: Any
-    ) -> Search:
-        folds = _selection.make_folds(self.cv, X, y, weight, groups, classifier=False)
-        data = on_device(pad(X))
-        if grid is None:
-            with solving(X.dtype):
-                checked = check_data(data.X, data.by_row(y), data.weights(weight), labels=False)
-                grid = np.array(default_grid(checked, self.fit_intercept), np.float64)
-
-        def solve(weight: np.ndarray) -> Fit:
-            return _least_squares.solve(data, y, weight, grid, fit_intercept=self.fit_intercept)
-
-        def score(fit: Fit, rows: np.ndarray) -> np.ndarray:
-            held_out = X[rows], y[rows], None if weight is None else weight[rows]
-            return _selection.score_grid(Ridge(), self.scoring, fit.model, *held_out)
-
-        # The fit to all rows comes first, so that the solver is the one to name a bad cell.
-        whole = solve(np.ones(X.shape[0]) if weight is None else weight)
-        fits = [solve(fold.weight) for fold in folds]
-        by_fold = [score(fit, fold.held_out) for fit, fold in zip(fits, folds, strict=True)]
-        scores, trials = np.mean(by_fold, axis=0), _selection.stack([whole, *fits])
-        best = _selection.choose(scores, trials.status)
-        fit = jax.tree.map(lambda leaf: leaf[best], whole)
-        return Search(grid, scores, best, fit, trials.status, trials.gap)
+        self, X: Any, y: np.ndarray, weight: Any, grid: Any, metadata: Metadata
+    ) -> tuple[Search, Fit]:
+        folds, matrix, grows = self._make_folds(X, y, weight, metadata), shared(X), grid is None
+        with solving(X.dtype):
+            data = check_data(matrix, y, weight, labels=False)
+            if grows:
+                grid = np.array(default_alpha(data, self.fit_intercept), np.float64)
+        solve = partial(_least_squares.solve, matrix, y, fit_intercept=self.fit_intercept)
+        score = self._scorer(Ridge(), X, y, y, metadata)
+        found = self._search(solve, score, folds, grid, grows=grows)
+        fit = solve(weight, found.strengths[found.best])
+        status, gap = found.status_to_report(default_grid=grows), found.trials.gap
+        warn_unless_converged(self, np.append(status, fit.status), np.append(gap, fit.gap))
+        return found, fit

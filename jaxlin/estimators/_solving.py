@@ -1,28 +1,25 @@
 """Call the solvers in the data's float type, and report failure as scikit-learn does."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
 from sklearn.exceptions import ConvergenceWarning
 
-import jaxlin
-from jaxlin import Fit, Linear, Status
+from jaxlin import Fit, Status
+from jaxlin._arrays.device import computing_in
+from jaxlin._arrays.matrix import as_matrix
 from jaxlin._arrays.running import resident
-from jaxlin._core.result import warn_caller
-from jaxlin.estimators._padding import Padded
+from jaxlin._core.result import quietly, warn_caller
 
 
 @contextmanager
-def solving(dtype: np.dtype) -> Iterator[None]:
-    """The solvers' own warnings are muted here: they name arguments that estimators lack."""
-    with jax.enable_x64(bool(dtype == np.float64)), warnings.catch_warnings():
-        warnings.simplefilter("ignore", jaxlin.ConvergenceWarning)
-        warnings.simplefilter("ignore", jaxlin.GridEdgeWarning)
+def solving(dtype: DTypeLike) -> Iterator[None]:
+    """The solvers keep quiet here, as their warnings name arguments that estimators lack."""
+    with computing_in(dtype), quietly():
         try:
             yield
         except ValueError as error:
@@ -32,17 +29,14 @@ def solving(dtype: np.dtype) -> Iterator[None]:
             raise
 
 
-def on_device(data: Padded) -> Padded:
-    """Move `X` once, for several fits to share."""
-    with solving(data.X.dtype):
-        return data._replace(X=resident(data.X))
+def shared(X: Any) -> Any:
+    """Convert and move `X` once, for several fits."""
+    with solving(X.dtype):
+        return resident(as_matrix(X))
 
 
-def to_host(fit: Fit, data: Padded) -> Fit:
-    """`fit` in NumPy arrays, without the padding."""
-    fit = jax.tree.map(np.asarray, fit)
-    model = Linear(fit.model.w[..., : data.columns], fit.model.b)
-    return replace(fit, model=model, dual=None if fit.dual is None else fit.dual[..., : data.rows])
+def to_numpy(fit: Fit) -> Fit:
+    return jax.tree.map(np.asarray, fit)
 
 
 def warn_unless_converged(estimator: Any, status: Any, gap: Any) -> None:

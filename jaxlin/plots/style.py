@@ -1,8 +1,8 @@
 """The look that all figures share."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import matplotlib
@@ -37,29 +37,37 @@ SETTINGS: Any = {
     "text.parse_math": True,
 }
 
+_undrawn: set[str] = set()
+
+
+@cache
+def _families() -> list[str]:
+    installed = set(font_manager.get_font_names())
+    return ["DejaVu Sans", *(name for name in WIDE_FONTS if name in installed)]
+
 
 @contextmanager
 def paper() -> Iterator[None]:
-    installed = set(font_manager.get_font_names())
-    families = ["DejaVu Sans", *(name for name in WIDE_FONTS if name in installed)]
-    with (
-        matplotlib.rc_context(SETTINGS | {"font.family": families}),
-        warnings.catch_warnings(record=True) as caught,
-    ):
-        warnings.filterwarnings("always", "Glyph .* missing")
+    _undrawn.clear()
+    with matplotlib.rc_context(SETTINGS | {"font.family": _families()}):
         yield
-    for message in {_reworded(str(warning.message)) for warning in caught}:
-        log.warning(message)
+    if _undrawn:
+        log.warning("The plots lack a font for some names. Install one such as Noto Sans CJK.")
 
 
-def _reworded(message: str) -> str:
-    if message.startswith("Glyph"):
-        return "The plots lack a font for some names. Install one such as Noto Sans CJK."
-    return message
+def _drawable(character: str) -> str:
+    """matplotlib would warn about each character that no font has."""
+    paths = (
+        font_manager.findfont(font_manager.FontProperties(family=[name])) for name in _families()
+    )
+    if any(font_manager.get_font(path).get_char_index(ord(character)) for path in paths):
+        return character
+    _undrawn.add(character)
+    return "□"
 
 
 def literal(text: str, most: int = 30) -> str:
     """A user's text, cut to fit, which matplotlib reads neither as maths nor as a hidden label."""
     text = " ".join(text.split())
-    text = text if len(text) <= most else text[: most - 1] + "…"
+    text = "".join(map(_drawable, text if len(text) <= most else text[: most - 1] + "…"))
     return (" " if text.startswith("_") else "") + text.replace("$", r"\$")

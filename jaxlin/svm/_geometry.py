@@ -8,7 +8,9 @@ from jaxtyping import Float
 from jaxlin import losses
 from jaxlin._arrays import checks
 from jaxlin._arrays.matrix import as_matrix, check_values, require_dense
+from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import along
+from jaxlin._arrays.running import rearrange
 from jaxlin._core.model import Linear
 from jaxlin._verbs.evaluation import check_model
 
@@ -23,8 +25,12 @@ def slack(model: Linear, X: Float[ArrayLike, "*n d"], y: ArrayLike) -> Float[Arr
 
 def margin(model: Linear) -> Float[Array, "*lanes"]:
     """`1 / ‖w‖`, the distance from the boundary to either margin. Infinite at `w = 0`."""
-    squared = jnp.sum(check_model(model).w ** 2, axis=-1)
-    return jnp.where(squared == 0, jnp.inf, jnp.where(squared == 0, 1, squared) ** -0.5)
+    return rearrange(_inverse_norm, check_model(model).w)
+
+
+def _inverse_norm(w: Array) -> Array:
+    squared = xp.sum(w**2, axis=-1)
+    return xp.where(squared == 0, xp.inf, xp.where(squared == 0, 1, squared) ** -0.5)
 
 
 def distance(model: Linear, X: Float[ArrayLike, "*n d"]) -> Float[Array, "*n_and_lanes"]:

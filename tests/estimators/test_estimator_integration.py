@@ -2,8 +2,13 @@
 
 import logging
 import pickle
+import re
+import warnings
+from pathlib import Path
 
 import jax
+import jax.numpy as jnp
+import joblib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -14,8 +19,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+import jaxlin
 from jaxlin.estimators import LinearRegression, LinearSVC, LinearSVCCV, Ridge, RidgeCV
-from jaxlin.estimators._padding import MAX_PADDED_ENTRIES, bucket
 
 pytestmark = [
     pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning"),
@@ -126,10 +131,25 @@ def test_calibrated_classifier():
     assert chance[y == 1].mean() > 0.6 > 0.4 > chance[y == 0].mean()
 
 
-@pytest.mark.parametrize("rows", [1, 31, 33, 257, 1000, 40000])
-@pytest.mark.parametrize("columns", [1, 33, 123, 5000])
-def test_padding_is_bounded_and_keeps_wide_data_wide(rows, columns):
-    height, width = bucket(rows, columns)
-    assert height >= rows and width >= columns
-    assert (width >= height) == (columns >= rows)
-    assert (height, width) == (rows, columns) or height * width <= MAX_PADDED_ENTRIES
+@pytest.mark.parametrize("half", [np.float16, jnp.bfloat16])
+@pytest.mark.parametrize("kind", [np.asarray, jnp.asarray])
+def test_half_types_fit_and_predict_as_float32(model, half, kind):
+    rows, weight = kind(X.astype(half)), kind(np.ones(61, half))
+    wide = np.asarray(rows).astype(np.float32)
+    expected = clone(model).fit(wide, y, np.ones(61)).predict(wide)
+    assert_array_equal(model.fit(rows, kind(y.astype(half)), weight).predict(rows), expected)
+    assert model.coef_.dtype == np.float32
+
+
+def test_fits_in_threads_mute_no_warning(model):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        fits = [joblib.delayed(clone(model).fit)(X, y) for _ in range(8)]
+        joblib.Parallel(4, backend="threading")(fits)
+        jaxlin.svm.fit(X, y > 0, 1e3, max_steps=1)
+    assert caught[-1].category is jaxlin.ConvergenceWarning
+
+
+def test_the_package_never_changes_the_warning_filters():
+    sources = list(Path(jaxlin.__file__).parent.rglob("*.py"))
+    changes = re.compile("catch_warnings|simplefilter|filterwarnings")
+    assert sources and not [path for path in sources if changes.search(path.read_text("utf-8"))]

@@ -96,7 +96,7 @@ def test_duals_rebuild_the_coefficients(loss):
 
 
 @pytest.mark.parametrize("class_weight", [None, {1: 3.0}])
-def test_multiclass_too_large_to_pad_equals_one_fit_a_class(class_weight):
+def test_multiclass_equals_one_fit_a_class(class_weight):
     rng = np.random.default_rng(1)
     X = rng.normal(size=(4500, 30))
     y = (X[:, :3] + rng.normal(size=(4500, 3))).argmax(axis=1)

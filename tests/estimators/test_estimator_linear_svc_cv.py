@@ -16,7 +16,6 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::jaxlin.GridEdgeWarning"),
 ]
 
-# As long as the default grid, so that the tests share its compiled programs.
 GRID = np.logspace(-3, 1, 10)
 IRIS, SPECIES = load_iris(return_X_y=True)
 

@@ -1,11 +1,14 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from references import XB, close, ridge_solution, svm_qp, yB
+from scipy.optimize import minimize
 from sklearn import metrics
 from sklearn.model_selection import KFold, StratifiedKFold
 
-from jaxlin import GridEdgeWarning, ridge, svm
+import jaxlin
+from jaxlin import GridEdgeWarning, losses, ridge, svm
 from jaxlin._arrays.running import solver
 from jaxlin._core.data import check_data
 from jaxlin._verbs import scoring, selection
@@ -117,7 +120,71 @@ def test_the_default_alpha_grid_finds_what_a_users_grid_misses():
 
 
 def test_a_failed_lane_never_wins_and_a_tie_goes_to_the_simpler_model():
-    grid, scores = np.array([1.0, 2, 3, 4]), np.array([[np.nan, 0.9, 0.5, 0.5]])
+    grid, scores = np.float32([1, 2, 3, 4]), np.float32([[np.nan, 0.9, 0.5, 0.5]])
     status = np.array([[0, 3, 0, 0]])
-    assert selection.choose(grid, scores, status, larger_is_simpler=True).best == 3
-    assert selection.choose(grid, scores, status, larger_is_simpler=False).best == 2
+    assert selection.choose("largest", grid, scores, status)[1] == 3
+    assert selection.choose("smallest", grid, scores, status)[1] == 2
+
+
+def log_cosh(scores, y):
+    return jnp.logaddexp(scores - y, y - scores) - np.log(2)
+
+
+@any_grid
+@pytest.mark.parametrize("loss", [losses.huber(0.5), log_cosh], ids=["huber", "own"])
+def test_any_loss_is_scored_by_its_held_out_mean(loss, x64):
+    y, grid = XB @ [1, 2] + yB, np.array([0.3, 30])
+
+    def held_out(C, train, validation):
+        def mean_loss(theta, rows):
+            return float(loss(XB[rows] @ theta[:2] + theta[2], y[rows]).mean())
+
+        best = minimize(
+            lambda theta: theta[:2] @ theta[:2] / 2 + C * mean_loss(theta, train), [0] * 3
+        )
+        return -mean_loss(best.x, validation)
+
+    def scores(grid):
+        return jaxlin.cross_validate(loss, XB, y, grid, folds=3).scores
+
+    expected = [np.mean([held_out(C, *split) for split in KFold(3).split(XB)]) for C in grid]
+    np.testing.assert_allclose(scores(grid), expected, rtol=1e-4)
+    total, slopes = jax.value_and_grad(lambda grid: scores(grid).sum())(grid)
+    assert total == pytest.approx(sum(expected), rel=1e-4)
+    differences = (scores(1.001 * grid) - scores(0.999 * grid)) / (0.002 * grid)
+    np.testing.assert_allclose(slopes, differences, rtol=1e-2)
+
+
+def test_a_loss_of_labels_is_scored_by_accuracy():
+    cv = jaxlin.cross_validate(losses.hinge, XB, yB, [60.0])
+    for score, (train, test) in zip(cv.fold_scores, StratifiedKFold(5).split(XB, yB), strict=True):
+        w, b, _ = svm_qp(XB[train], yB[train], 60)
+        assert score[0] == pytest.approx(np.mean(np.sign(XB[test] @ w + b) == yB[test]))
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1, 1e4])
+def test_the_default_grid_follows_the_scale_of_the_targets(scale):
+    y = scale * (XB @ [1, 2] + 0.1 * np.random.default_rng(1).normal(size=60))
+    cv = jaxlin.cross_validate(losses.epsilon_insensitive(0.01 * scale), XB, y)
+    np.testing.assert_allclose(cv.fit.model.w / scale, [1, 2], atol=0.06)
+
+
+@any_grid
+def test_a_users_scorer_gets_every_row():
+    def of_even_rows(scores, y, weight):
+        return -jnp.average((scores - y) ** 2, weights=weight * (np.arange(60) % 2 == 0))
+
+    cv = ridge.cross_validate(XB, yB, [1.0], folds=2, scoring=of_even_rows)
+    w, b = ridge_solution(XB[30:], yB[30:], 1)
+    assert cv.fold_scores[0, 0] == pytest.approx(-np.mean((XB @ w + b - yB)[:30:2] ** 2), rel=1e-5)
+
+
+def test_a_concrete_call_compiles_nothing(caplog):
+    X, Y = XB[:53], np.column_stack([yB, XB.sum(axis=1) > 0.5, -yB])[:53]
+    with jax.log_compiles():
+        svm.cross_validate(X, Y > 0, scoring="roc_auc", sample_weight=np.arange(53) % 3)
+        jaxlin.cross_validate(losses.huber(1.0), X, Y[:, 0])
+        ridge.cross_validate(X, Y, folds=3, per_target=True)
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x + 1)(1.0)
+        assert "Compiling" in caplog.text
