@@ -25,6 +25,7 @@ from jaxlin._core.result import Fit, Status, first_status, void_unless, warn_on_
 from jaxlin._engine import optax_loop
 from jaxlin._engine.derivatives import refuse_derivative
 from jaxlin._engine.linear.whitening import Whitening
+from jaxlin._engine.optimizers import adapted
 
 DEFAULT_TOL = 1e-3
 DEFAULT_STEPS = 1000
@@ -46,7 +47,7 @@ class Recipe:
 
     def choose_optimizer(self, coordinates: int) -> optax.GradientTransformation:
         if self.optimizer is not None:
-            return self.optimizer
+            return adapted(self.optimizer)
         if self.batch_size is None:
             return optax.lbfgs()
         if not self.precondition:
@@ -61,6 +62,8 @@ class Recipe:
 def check_recipe(
     optimizer: Any, steps: Any, batch_size: Any, key: Any, precondition: Any, rows: int
 ) -> tuple[Recipe, Array | None]:
+    if isinstance(optimizer, optax.MultiSteps):
+        optimizer = optimizer.gradient_transformation()
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(f"optimizer is {optimizer!r}; pass one such as `optax.adam(1e-2)`.")
     if batch_size is not None:

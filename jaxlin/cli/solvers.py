@@ -18,6 +18,13 @@ STEPS = 1000
 # These choose their own step size, or take no schedule.
 SELF_TUNED = "lbfgs", "polyak_sgd"
 UNSCHEDULED = (*SELF_TUNED, "rprop", "sm3", "optimistic_adam")
+# By default these scale their steps by the parameters, which start at zero here.
+OPTIONS: dict[str, dict[str, Any]] = {
+    "adafactor": {"multiply_by_parameter_scale": False},
+    "lars": {"trust_coefficient": 0.1},
+}
+# Adadelta sets its own scale, of which the rate is a factor.
+RATES = {"adadelta": 5.0}
 
 Solver = Callable[..., Fit]
 
@@ -58,12 +65,12 @@ def named_optimizer(
     if name.lower() not in (known := optimizer_names()):
         raise InputError(f"optax has no optimizer {name!r}. {suggestion(name, known)}")
     name = name.lower()
-    factory = getattr(optax, name)
+    factory = partial(getattr(optax, name), **OPTIONS.get(name, {}))
     if "key" in inspect.signature(factory).parameters:
         factory = partial(factory, key=jax.random.key(seed))
     if name in SELF_TUNED and rate is None:
         return factory()
-    rate = rate or LEARNING_RATE
+    rate = rate or RATES.get(name, LEARNING_RATE)
     try:
         return factory(rate if name in UNSCHEDULED else optax.cosine_decay_schedule(rate, steps))
     except (TypeError, ValueError) as error:
