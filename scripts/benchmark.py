@@ -1,22 +1,38 @@
 """Time jaxlin beside its peers: `python scripts/benchmark.py DATA_FOLDER [SUITE ...]`.
 
-Every contestant runs alone in a fresh process, so its first call and its peak memory are its own.
-The survey is too broad for that, and shares one process.
+The headline is a first call in a fresh process, after imports, with nothing of JAX started. Those
+processes are forked from one that has only imported, which costs each side a few milliseconds of
+page faults; `--spawn` starts Python anew for each.
 """
 
 import argparse
+import multiprocessing
 import os
 import re
+import sys
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import accelerator, heads, interfaces, regression, streaming, survey, sweeps, text
-from benchmarks.contest import Suite, run_case
+from benchmarks import (
+    accelerator,
+    headline,
+    heads,
+    interfaces,
+    regression,
+    streaming,
+    survey,
+    sweeps,
+    table,
+    text,
+)
+from benchmarks.contest import Case, Job, Launcher, NoResultError, Suite, Timing
 from benchmarks.data import Library
-from benchmarks.survey_table import run_survey
+
+import jaxlin
 
 SUITES: dict[str, Suite] = {
+    "headline": headline.cases,
     "sweep": sweeps.hinge,
     "squared": sweeps.squared_hinge,
     "single": sweeps.single_fits,
@@ -31,33 +47,83 @@ SUITES: dict[str, Suite] = {
     "streaming": streaming.cases,
     "accelerator": accelerator.cases,
 }
-# One writes 8 GB and the other wants a GPU.
-ON_REQUEST = "streaming", "accelerator"
+# These hold OpenBLAS to old kernels or to few threads, or would spare JAX from compiling.
+UNSET = "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OPENBLAS_NUM_THREADS", "JAX_COMPILATION_CACHE_DIR"
+# In a race, a peer is stopped at this multiple of the best peer's time.
+HOPELESS = 1.5
 
 
-def main() -> None:
+def run_case(
+    suite: Suite, library: Library, case: Case, options: argparse.Namespace
+) -> dict[str, Timing]:
+    launcher = Launcher("spawn" if options.spawn else "forkserver", options.timeout)
+    entries = [(name, name, launcher) for name in case.contestants]
+    if options.baseline and re.search(options.baseline_cases, case.title):
+        other = Launcher("spawn", options.timeout, options.baseline.resolve())
+        ours = (name for name in case.contestants if name.startswith("jaxlin"))
+        entries += [(table.BASELINE + name, name, other) for name in ours]
+    table.print_title(case)
+    timings: dict[str, Timing] = {}
+    for label, name, launcher in entries:
+        if re.search(options.skip, label):
+            continue
+        best = min((peer.first for peer in table.peers_of(timings).values()), default=0)
+        cutoff = HOPELESS * best if case.race and not re.match(table.NOT_PEERS, label) else 0
+        job = Job(suite, library, case.title, name, seconds=options.seconds, cutoff=cutoff)
+        try:
+            timings[label] = launcher.time(job, case.contestants[name])
+            table.print_timing(label, timings[label])
+        except NoResultError as error:
+            print(f"  {label:<30}  {error}", flush=True)
+    return timings
+
+
+def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder described in docs/benchmarks.md")
-    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}")
-    parser.add_argument("--cases", default="", help="run the cases that match this pattern")
-    parser.add_argument("--skip", default="^$", help="leave out the contestants that match this")
-    parser.add_argument("--timeout", type=float, default=400, help="seconds for one contestant")
+    add = parser.add_argument
+    add("data", type=Path, help="the folder described in docs/benchmarks.md")
+    add("suites", nargs="*", default=["headline"], help=f"any of {', '.join(SUITES)}")
+    add("--list", action="store_true", help="print the cases' titles, and run nothing")
+    add("--cases", default="", help="run the cases whose title or group matches this pattern")
+    add("--skip", default="^$", help="leave out the contestants that match this")
+    add("--baseline", type=Path, metavar="CHECKOUT", help="another jaxlin to compare with")
+    add("--baseline-cases", default="jit", help="the cases that it runs (default: jit)")
+    add("--seconds", type=float, default=1.5, help="repeat first calls that are shorter")
+    add("--spawn", action="store_true", help="start Python anew for every process")
+    add("--timeout", type=float, default=400, help="seconds for one process")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"no suite is called {', '.join(unknown)}")
-    # These pin OpenBLAS to old kernels, which would slow the peers.
-    for name in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":
+    if options.baseline and not (options.baseline / "jaxlin/__init__.py").exists():
+        parser.error(f"{options.baseline} is not a checkout of jaxlin")
+    return options
+
+
+def main() -> None:
+    options = parse()
+    for name in UNSET:
         os.environ.pop(name, None)
+    # JAX would claim most of a card in every process, and leave PyTorch none.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # The fork server does not take over this process's search path.
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
+    os.environ["PYTHONSAFEPATH"] = "1"
+    multiprocessing.set_forkserver_preload([Path(__file__).stem, "snapml", "rehline"])
     print(f"JAX {version('jax')}, scikit-learn {version('scikit-learn')}, {os.cpu_count()} cores")
+    print(f"jaxlin from {Path(jaxlin.__file__).parent}")
+    rows = []
     with tempfile.TemporaryDirectory() as cache:
         library = Library(options.data, Path(cache))
-        for suite in options.suites or [name for name in SUITES if name not in ON_REQUEST]:
-            if suite == "survey":
-                run_survey(SUITES[suite], library, options.cases, options.skip, options.timeout)
-                continue
-            for case in SUITES[suite](library):
-                if re.search(options.cases, case.title):
-                    run_case(case, options.skip, options.timeout)
+        for suite in map(SUITES.get, options.suites):
+            for case in suite(library):
+                if not any(re.search(options.cases, name) for name in (case.title, case.group)):
+                    continue
+                if options.list:
+                    print(f"{case.title}  [{case.group}]")
+                else:
+                    rows += table.rows_of(case, run_case(suite, library, case, options))
+    if rows:
+        table.print_tables(rows)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from joblib.externals.loky import ProcessPoolExecutor
 
-from benchmarks import heads, regression, sweeps, torch_peers
+from benchmarks import heads, regression, svm_peers, sweeps, torch_peers
 from benchmarks.contest import Case, Contestant
 from benchmarks.data import Library
 from jaxlin import Fit, ridge, svm
@@ -60,26 +60,17 @@ def _on_device(contestant: Contestant) -> Contestant:
     return lambda *data: contestant(*jax.block_until_ready(jax.device_put(data)))
 
 
-def _lower_bounds(path: Path, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Dual values, checked in NumPy, and kept for the other contestants."""
-    if not path.exists():
-        np.save(path, sweeps._dual_values(svm.fit(X, y, len(y) * GRID), X, y, GRID, "hinge"))
-    return np.load(path)
-
-
-def _sweep_case(name: str, load: Load, cache: Path) -> Case:
-    bounds = partial(_lower_bounds, cache / f"{name}-bounds.npy")
+def _sweep_case(library: Library, name: str, load: Load) -> Case:
+    title = f"{name}, 64 values of C"
 
     def adam(X: jax.Array, y: jax.Array) -> Callable[[], Any]:
-        return partial(sweeps.plain_adam, X, y, len(y) * GRID)
+        return partial(svm_peers.plain_adam, X, y, len(y) * GRID)
 
     def as_accurate_as_adam(X: np.ndarray, y: np.ndarray) -> Callable[[], Fit]:
-        objectives = sweeps._objectives(_on_device(adam)(X, y)(), X, y, GRID, "hinge")
-        verb = partial(svm.train, tol=float(np.max(1 - bounds(X, y) / objectives)))
+        lower = sweeps.dual_values(svm.fit(X, y, len(y) * GRID), X, y, GRID, "hinge")
+        objectives = sweeps.objectives(_on_device(adam)(X, y)(), X, y, GRID, "hinge")
+        verb = partial(svm.train, tol=float(np.max(1 - lower / objectives)))
         return _on_device(sweeps.ours(verb, GRID))(X, y)
-
-    def judge(result: Any, X: np.ndarray, y: np.ndarray) -> str:
-        return sweeps._distance(partial(bounds, X, y), GRID, "hinge", result, X, y)
 
     contestants = {
         "jaxlin fit": _on_device(sweeps.ours(svm.fit, GRID)),
@@ -89,7 +80,7 @@ def _sweep_case(name: str, load: Load, cache: Path) -> Case:
         "optax Adam, vmapped": _on_device(adam),
         "PyTorch Adam": partial(torch_peers.adam, GRID),
     }
-    return Case(f"{name}, 64 values of C", load, contestants, judge)
+    return Case(title, load, contestants, partial(sweeps.distance, library, title, GRID, "hinge"))
 
 
 def _seconds(function: Callable[..., Any], *arguments: Any) -> float:
@@ -119,25 +110,23 @@ def _step_and_floor(fit: Fit, X: np.ndarray, y: np.ndarray) -> str:
 
 
 def _ridge_cases(library: Library, scale: float) -> Iterator[Case]:
-    def ten_targets() -> tuple[np.ndarray, np.ndarray]:
-        X, labels = library.classes("fashion")
-        return X, np.where(labels[:, None] == np.arange(10), 1, -1).astype(np.float32)
-
     def ours(folds: int | None) -> Contestant:
         def select(X: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
-            cv = ridge.cross_validate(X, y, regression.ALPHAS, folds=folds)
+            cv = ridge.cross_validate(X, y, regression.FASHION_ALPHAS, folds=folds)
             return cv.best_strength, cv.fit.model.w
 
         return _on_device(lambda X, y: partial(select, X, y))
 
     def judge(result: tuple[Any, Any], X: np.ndarray, y: np.ndarray) -> str:
         alpha, w = float(result[0]), np.asarray(result[1])
-        return f"alpha {alpha:.3g}, {regression._error(alpha, w.T, X, y)}"
+        exact = regression.numpy_ridge(X.astype(float), y.astype(float), np.array([alpha])).w[0]
+        error = np.linalg.norm(w - exact) / np.linalg.norm(exact)
+        return f"alpha {alpha:.3g}, w within {error:.0e} of a float64 solve"
 
-    load = partial(_shrunk, ten_targets, scale, LEAST_ROWS)
-    peer = partial(torch_peers.leave_one_out, regression.ALPHAS)
+    load = partial(_shrunk, partial(regression.ten_targets, library), scale, LEAST_ROWS)
+    peer = partial(torch_peers.leave_one_out, regression.FASHION_ALPHAS)
     yield Case("fashion, leave-one-out", load, {"jaxlin": ours(None), "PyTorch eigh": peer}, judge)
-    peer = partial(torch_peers.himalaya_folds, regression.ALPHAS, FOLDS)
+    peer = partial(torch_peers.himalaya_folds, regression.FASHION_ALPHAS, FOLDS)
     yield Case(f"fashion, {FOLDS} folds", load, {"jaxlin": ours(FOLDS), "himalaya": peer}, judge)
 
 
@@ -146,20 +135,23 @@ def _device() -> tuple[str, str]:
     return device.platform, device.device_kind
 
 
-def cases(library: Library) -> Iterator[Case]:
-    # JAX would claim most of the card in every process, and leave PyTorch none.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+def _scale() -> float:
     with ProcessPoolExecutor(1) as pool:
         platform, kind = pool.submit(_device).result()
     scale = float(os.environ.get("ACCELERATOR_SCALE", CPU_SCALE if platform == "cpu" else 1))
     print(f"\nDevice: {kind} ({platform}), at {scale:g} of full size. Peak MB is the host's.")
+    return scale
+
+
+def cases(library: Library) -> Iterator[Case]:
+    scale = library.remember("scale", _scale)
     rows = max(round(scale * ROWS), LEAST_ROWS)
     loads = {
         f"{rows}x{FEATURES}": partial(generated, library.cache, rows),
         "fashion": partial(_shrunk, partial(library.binary, "fashion"), scale, LEAST_ROWS),
     }
     for name, load in loads.items():
-        yield _sweep_case(name, load, library.cache)
+        yield _sweep_case(library, name, load)
         contestants = {f"jaxlin train, {LONG_RUN} steps": _training(LONG_RUN)}
         yield Case(f"{name}, one step", load, contestants, _step_and_floor)
     yield from _ridge_cases(library, scale)

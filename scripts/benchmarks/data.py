@@ -4,9 +4,12 @@ import csv
 import gzip
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import joblib
 import numpy as np
 from sklearn.datasets import load_svmlight_file
 
@@ -19,19 +22,22 @@ class Library:
     folder: Path
     cache: Path
 
-    def classes(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """Float32 rows and their labels, parsed once so that parsing sets no memory peak."""
-        path = self.cache / f"{name}.npz"
+    def remember(self, key: str, compute: Callable[[], Any]) -> Any:
+        """What `compute` returned in whichever of this run's processes asked first."""
+        path = self.cache / f"{joblib.hash(key)}.pickle"
         if not path.exists():
+            joblib.dump(compute(), path.with_suffix(".part"))
+            path.with_suffix(".part").replace(path)
+        return joblib.load(path)
+
+    def classes(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Float32 rows and their labels."""
+
+        def parse() -> tuple[np.ndarray, np.ndarray]:
             X, labels = self._parse(name)
-            np.savez(path, X=X.astype(np.float32, copy=False), labels=labels)
-            del X
-        with np.load(path) as arrays:
-            loaded = arrays["X"], arrays["labels"]
-        # Linux lets a process forget its peak so far.
-        if (peak := Path("/proc/self/clear_refs")).exists():
-            peak.write_text("5")
-        return loaded
+            return X.astype(np.float32), labels
+
+        return self.remember(f"rows of {name}", parse)
 
     def binary(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Shirts against the rest for fashion, and else the largest label against the rest."""

@@ -64,27 +64,33 @@ def _backward_alone(X: np.ndarray, y: np.ndarray) -> Callable[[], Any]:
     return partial(jax.jit(lambda pull_back, seed: pull_back(seed)[0]), pull_back, loss)
 
 
-def _error(head: Head, result: Any, X: np.ndarray, y: np.ndarray) -> str:
+def _error(library: Library, head: Head, result: Any, X: np.ndarray, y: np.ndarray) -> str:
+    def in_float64() -> np.ndarray:
+        with jax.enable_x64(True):
+            return np.asarray(timed(head)(X.astype(float), y.astype(float))()[1])
+
     if not isinstance(result, tuple):
         return ""
-    with jax.enable_x64(True):
-        exact = np.asarray(timed(head)(X.astype(float), y.astype(float))()[1])
+    exact = library.remember(f"{head.__name__} {X.shape}", in_float64)
     errors = np.divide(*(np.linalg.norm(part, axis=(1, 2)) for part in (result[1] - exact, exact)))
     # A task can lie within rounding of a kink, where the gradient jumps.
     return f"gradient within {np.quantile(errors, 0.99):.0e} of float64's in 99% of tasks"
 
 
-def cases(_: Library) -> Iterator[Case]:
-    svm_contestants = {
-        "jaxlin": timed(svm_head),
-        "jaxlin, forward only": timed(svm_head, backward=False),
-        "jaxlin, backward only": _backward_alone,
-        "qpax": timed(qpax_head),
-    }
+def _passes() -> dict[str, Contestant]:
+    forward = timed(svm_head, backward=False)
+    return {"jaxlin, forward only": forward, "jaxlin, backward only": _backward_alone}
+
+
+def gradients(library: Library) -> Iterator[Case]:
     for shape in SHAPES:
-        title, load = "{} tasks of {}x{}".format(*shape), partial(tasks, *shape)
-        yield Case(f"SVM, {title}", load, svm_contestants, partial(_error, svm_head))
+        title, load = "heads, jit, {} tasks of {}×{}".format(*shape), partial(tasks, *shape)
+        contestants = {"jaxlin": timed(svm_head), **_passes(), "qpax": timed(qpax_head)}
+        yield Case(f"SVM {title}", load, contestants, partial(_error, library, svm_head))
         contestants = {"jaxlin": timed(ridge_head), "autodiff of Cholesky": timed(cholesky_head)}
-        yield Case(f"ridge, {title}", load, contestants, partial(_error, ridge_head))
-    passes = {name: call for name, call in svm_contestants.items() if "only" in name}
-    yield Case("SVM, one task of 50000x100", partial(tasks, 1, 50000, 100), passes)
+        yield Case(f"ridge {title}", load, contestants, partial(_error, library, ridge_head))
+
+
+def cases(library: Library) -> Iterator[Case]:
+    yield from gradients(library)
+    yield Case("SVM heads, jit, 1 task of 50000×100", partial(tasks, 1, 50000, 100), _passes())

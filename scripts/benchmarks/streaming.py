@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.contest import Case, _memory
+from benchmarks.contest import Case, memory
 from benchmarks.data import Library
 from jaxlin import Fit, ridge, svm
 
@@ -45,7 +45,7 @@ def streamed_ridge(X: np.ndarray, y: np.ndarray) -> Fit:
 
 def _outcome(fit: Fit, *_: np.ndarray) -> str:
     return (
-        f"whole process {_memory('VmHWM') / 1e6:.0f} MB, gap {fit.gap.max():.1e}, "
+        f"whole process {memory('VmHWM') / 1e6:.0f} MB, gap {fit.gap.max():.1e}, "
         f"{fit.converged.sum()}/{fit.gap.size} converged"
     )
 

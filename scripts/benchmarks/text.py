@@ -14,6 +14,7 @@ from sklearn.svm import LinearSVC
 
 from benchmarks.contest import Case
 from benchmarks.data import Library
+from benchmarks.inputs import signs
 from jaxlin import Fit, ridge, svm
 
 GRID = np.logspace(-3, 2, 16)
@@ -49,8 +50,7 @@ def cases(library: Library) -> Iterator[Case]:
         return X, np.where(labels <= 10, 1.0, -1.0) if binary else labels.astype(int) - 1
 
     def ours(X: Any, y: np.ndarray) -> Any:
-        targets = y if y.min() < 0 else svm.one_vs_rest(y, 20)
-        return partial(svm.fit, X, targets, len(y) * GRID)
+        return partial(svm.fit, X, signs(y), len(y) * GRID)
 
     def liblinear(X: Any, y: np.ndarray) -> Any:
         rows = X.astype(float)

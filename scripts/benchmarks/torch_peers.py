@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.sweeps import ADAM_STEPS
+from benchmarks.svm_peers import ADAM_STEPS
 from jaxlin import Linear
 
 
@@ -22,7 +22,7 @@ def _host(tensor: Any) -> np.ndarray:
 
 
 def adam(grid: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> Callable[[], Linear]:
-    """`sweeps.plain_adam`, with all lanes in one product."""
+    """`svm_peers.plain_adam`, with all lanes in one product."""
     import torch
 
     X, y, C = _placed(rows, labels, len(labels) * grid)

@@ -1,7 +1,7 @@
-"""The survey's cases that evaluate a model or differentiate a fit."""
+"""Cases that evaluate a model or differentiate a fit."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,7 +13,7 @@ from sklearn.svm import LinearSVC
 
 from benchmarks import heads
 from benchmarks.contest import Case, Contestant
-from benchmarks.survey_inputs import Generated, Source
+from benchmarks.inputs import Generated, Source
 from jaxlin import Linear, estimators, ridge, svm
 
 STRENGTH = 10.0
@@ -28,14 +28,13 @@ def _against(reference: Contestant, source: Source, what: str) -> Callable[..., 
         result = result[-1] if isinstance(result, tuple) else result
         return np.asarray(result.w if isinstance(result, Linear) else result, float)
 
-    @cache
     def exact() -> np.ndarray:
         with jax.enable_x64(True):
             return last(reference(*(part.astype(float) for part in source()))())
 
     def judge(result: Any, *_: Any) -> str:
-        error = np.linalg.norm(last(result) - exact()) / np.linalg.norm(exact())
-        return f"{what} within {error:.0e}"
+        right = exact()
+        return f"{what} within {np.linalg.norm(last(result) - right) / np.linalg.norm(right):.0e}"
 
     return judge
 
@@ -118,7 +117,7 @@ def heads_case(family: str, source: Generated) -> Case:
     contestants = {"jaxlin": heads.timed(ours), name: heads.timed(peer)}
     # qpax smooths its gradient, so it is no reference even in float64.
     judge = _against(contestants["jaxlin" if family == "svm" else name], source, "gradient")
-    return Case(f"{family}.fit, gradient by X of vmap, {source}", source, contestants, judge)
+    return Case(f"{family}.fit, gradient by X of vmap, jit, {source}", source, contestants, judge)
 
 
 def _weighted_ridge(X: Array, y: Array, weight: Array, alpha: Any) -> Linear:
@@ -163,4 +162,4 @@ def strength_case(family: str, source: Generated) -> Case:
     }
     name = "svm.fit squared, gradient by C" if family == "svm" else "ridge.fit, gradient by alpha"
     judge = _against(contestants["plain JAX"], source, "gradient")
-    return Case(f"{name}, {source}", source, contestants, judge)
+    return Case(f"{name}, jit, {source}", source, contestants, judge)

@@ -1,7 +1,6 @@
-"""The survey's inputs. No solver was tuned on any of them."""
+"""The cases' inputs, generated or public, and their common grids."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,9 @@ FACTORS = 8
 # With this spread of their logarithms, the columns' scales span about two decades.
 SCALE_SPREAD = 1.0
 LABEL_NOISE = 0.5
+# In scikit-learn's units.
+ONE = np.ones(1)
+SEARCH_GRID = np.logspace(-3, 1, 6)
 
 
 @dataclass(frozen=True)
@@ -40,28 +42,32 @@ class Generated:
         )
 
     def __call__(self) -> tuple[Any, np.ndarray]:
-        return _generate(self)
+        rng = np.random.default_rng([self.rows, self.columns])
+        if not self.tasks:
+            return _problem(self, rng)
+        X, y = zip(*(_problem(self, rng) for _ in range(self.tasks)), strict=True)
+        return np.stack(X), np.stack(y)
 
 
 @dataclass(frozen=True)
 class Public:
-    """`(X, y)` from a LIBSVM set. `y` is class indices, or ±1 for the last against the rest."""
+    """`(X, y)` from a public set. `y` is class indices, or ±1 as `Library.binary` gives them."""
 
     library: Library
     name: str
-    classes: int
+    classes: int = 2
     dtype: str = "float32"
     rows: int | None = None
 
     def __str__(self) -> str:
         part = f", {self.rows} rows" if self.rows else ""
-        return f"{self.name}{part}, {self.classes} classes, {self.dtype}"
+        classes = f", {self.classes} classes" if self.classes > 2 else ""
+        return f"{self.name}{part}{classes}, {self.dtype}"
 
     def __call__(self) -> tuple[Any, np.ndarray]:
-        X, y = self.library.classes(self.name)
-        y = np.unique(y, return_inverse=True)[1]
-        y = np.where(y == y.max(), 1, -1) if self.classes == 2 else y
-        return X[: self.rows].astype(self.dtype), y[: self.rows]
+        X, y = (self.library.binary if self.classes == 2 else self.library.classes)(self.name)
+        y = y if self.classes == 2 else np.unique(y, return_inverse=True)[1]
+        return X[: self.rows].astype(self.dtype, copy=False), y[: self.rows]
 
 
 Source = Generated | Public
@@ -70,15 +76,6 @@ Source = Generated | Public
 def signs(y: np.ndarray) -> np.ndarray:
     """One-vs-rest labels for class indices; labels that are ±1 already stay."""
     return y if y.min() < 0 else np.where(y[:, None] == np.arange(y.max() + 1), 1, -1)
-
-
-@lru_cache(1)
-def _generate(source: Generated) -> tuple[Any, np.ndarray]:
-    rng = np.random.default_rng([source.rows, source.columns])
-    if not source.tasks:
-        return _problem(source, rng)
-    X, y = zip(*(_problem(source, rng) for _ in range(source.tasks)), strict=True)
-    return np.stack(X), np.stack(y)
 
 
 def _problem(source: Generated, rng: np.random.Generator) -> tuple[Any, np.ndarray]:
