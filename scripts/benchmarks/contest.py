@@ -9,6 +9,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -136,12 +137,13 @@ def _measure(job: Job) -> Timing:
 
 
 def _serve(job: Job, pipe: Connection) -> None:
+    os.setpgrp()
     warnings.simplefilter("ignore")
     try:
         answer: Timing | str = _measure(job)
     except (ImportError, FileNotFoundError) as error:
         answer = repr(error)
-    # GridSearchCV's workers would otherwise outlive this process.
+    # Left to be killed, GridSearchCV's workers would leak their semaphores.
     if multiprocessing.active_children():
         get_reusable_executor(reuse=True).shutdown()
     pipe.send(answer)
@@ -173,6 +175,9 @@ class Launcher(NamedTuple):
             stopped = process.exitcode == -signal.SIGALRM
             answer = f"stopped after {job.cutoff:.2g} s" if stopped else "FAILED"
         finally:
+            # Its group holds the workers and commands that a stopped contestant leaves behind.
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGTERM)
             process.kill()
             process.join()
         if isinstance(answer, str):

@@ -11,6 +11,7 @@ import optax
 from scipy import sparse
 from sklearn.model_selection import GridSearchCV
 from sklearn.svm import LinearSVC
+from threadpoolctl import threadpool_limits
 
 from benchmarks.contest import THREADS, Contestant, Variants
 from jaxlin import Linear
@@ -48,6 +49,7 @@ def _rehline(loss: str, _: int) -> Callable[[float], Any]:
 def _looping(make: Maker, loss: str, form: str, threads: int, grid: np.ndarray) -> Contestant:
     def prepare(X: Any, y: np.ndarray) -> Callable[[], Linear]:
         estimator, rows = make(loss, threads), FORMATS[form](X)
+        threadpool_limits(threads)
 
         def sweep() -> Linear:
             fits = [estimator(C).fit(rows, y) for C in grid]

@@ -38,7 +38,7 @@ def peers_of(timings: dict[str, Timing]) -> dict[str, Timing]:
 
 
 def rows_of(case: Case, timings: dict[str, Timing]) -> list[Row]:
-    """Each of ours beside the peers' best first call and best warm call, and beside its baseline."""
+    """Each of ours beside the peers' best first and warm calls, and beside its baseline."""
     rows, peers = [], peers_of(timings)
     for name in filter(lambda name: name.startswith("jaxlin"), timings):
         main = name == next(iter(case.contestants))
