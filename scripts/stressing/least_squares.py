@@ -79,8 +79,10 @@ def minimise(
         if sizes[-1] <= 1e-17 * norm(v * design.penalised) or sizes[-1] > sizes[-3] / 2:
             break
     # Rounding that repeats in every step does not show in the steps.
-    signs = np.random.default_rng(0).normal(size=len(v))
-    hidden = solve(R, NOISE * signs * (abs(pull).astype(float) @ abs(design.plain)))
+    signs = np.random.default_rng(0).normal(size=len(y) + len(v))
+    in_scores = (weight * design.score_noise(v) * signs[: len(y)]).astype(float) @ design.plain
+    in_sums = NOISE * signs[len(y) :] * (abs(pull).astype(float) @ abs(design.plain))
+    hidden = solve(R, in_scores + in_sums)
     return v, CAUTION * (sizes[-1] + norm(hidden * design.penalised))
 
 

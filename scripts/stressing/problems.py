@@ -101,7 +101,7 @@ def problem_of(family: str, seed: int) -> Problem:
             copies = rng.integers(1, d // 2 + 1)
             X[:, -copies:] = X[:, :copies] + 10 ** rng.uniform(-7, -1) * X[:, -copies:]
     y = X @ rng.normal(size=d)
-    y = y / (y.std() or 1) + rng.choice([0, 0.3, 2]) * rng.normal(size=n)
+    y = y / max(y.std(), 1e-3) + rng.choice([0, 0.3, 2]) * rng.normal(size=n)
     if has("duplicates", 0.25):
         source = np.r_[: n // 2, rng.integers(n // 2, size=n - n // 2)]
         X, y = X[source], y[source] if rng.random() < 0.5 else y
