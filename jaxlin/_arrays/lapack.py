@@ -85,6 +85,7 @@ solve_cholesky = _either(_solve_cholesky, lambda lower, vector: cho_solve((lower
 invert_lower = _either(_invert_lower, _xla_invert_lower)
 eigh = _either(_or_nan(np.linalg.eigh), jnp.linalg.eigh)
 qr = _either(np.linalg.qr, jnp.linalg.qr)
+triangle = _either(partial(np.linalg.qr, mode="r"), partial(jnp.linalg.qr, mode="r"))
 svd = _either(
     _or_nan(partial(np.linalg.svd, full_matrices=False)),
     partial(jnp.linalg.svd, full_matrices=False),

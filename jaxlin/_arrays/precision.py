@@ -49,6 +49,15 @@ def _flat_product(a: Any, b: Any) -> Any:
     return (a.reshape(-1, a.shape[-1]) @ b).reshape(a.shape[:-1] + b.shape[1:])
 
 
+def sum_squares(a: Array, weight: Array | None = None) -> Array:
+    """`Σ weight · a²` over the last axis, for which the host makes no temporary."""
+    if not on_host():
+        return xp.sum(a * a if weight is None else a * a * along(weight, a), axis=-1)
+    if weight is None:
+        return xp.einsum("...i,...i->...", a, a)
+    return xp.einsum("...i,...i,...i->...", a, a, weight)
+
+
 def along(vector: Array, like: Array) -> Array:
     """`vector` with leading axes of length 1, so that it broadcasts with `like` by rank."""
     return vector[(None,) * (like.ndim - vector.ndim) + (...,)]

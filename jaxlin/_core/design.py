@@ -117,10 +117,14 @@ class Design:
             return self._host_rows(self.X[index], real)
         return xp.where(real[:, None], self.extend(take(self.X, index) - self.shift[None], 1), 0)
 
-    def block(self, start: Array, scale: Array) -> Array:
-        """Consecutive rows from `start`, each times its `scale`. A scale of 0 clears any row."""
+    def block(self, start: Array, scale: Array, *, narrow: bool = False) -> Array:
+        """Consecutive rows from `start`, each times its `scale`. A scale of 0 clears any row.
+
+        With `narrow`, the host leaves them in the float type of `X`.
+        """
         if on_host():
-            return self._host_rows(self.X[start : start + len(scale)], scale)
+            dtype = self.X.dtype if narrow else np.float64
+            return self._host_rows(self.X[start : start + len(scale)], scale, dtype)
         rows = take_slice(self.X, start, len(scale)) - self.shift[None]
         scale = scale.astype(rows.dtype)[:, None]
         return xp.where(scale != 0, scale * self.extend(rows, 1), 0)
@@ -133,13 +137,14 @@ class Design:
         small = 8 * rows.size <= max(self.X.nbytes // 3, 8 * WIDENED_ENTRIES)
         return replace(self, X=rows.astype(np.float64, copy=False) if small else rows)
 
-    def _host_rows(self, X: Any, scale: Any) -> Any:
+    def _host_rows(self, X: Any, scale: Any, dtype: Any = np.float64) -> Any:
         """Written in place, as NumPy fuses nothing."""
-        rows = np.ones((len(X), self.width))
-        np.subtract(X, self.shift, out=rows[:, : self.features])
+        rows = np.empty((len(X), self.width), dtype)
+        rows[:, self.features :] = 1
+        np.subtract(X, self.shift.astype(dtype), out=rows[:, : self.features])
         if (scale != 1).any():
             rows[scale == 0] = 0
-            rows *= scale[:, None]
+            rows *= scale.astype(dtype)[:, None]
         return rows
 
     def to_model(self, theta: Array, level: Array | float = 0.0) -> Linear:

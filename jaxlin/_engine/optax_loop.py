@@ -33,6 +33,7 @@ class _Loop(NamedTuple):
     least: Array
     history: Array
     steps: Array
+    done: Array
 
 
 def advance(
@@ -42,13 +43,22 @@ def advance(
     state: optax.OptState,
 ) -> tuple[Any, optax.OptState, Array]:
     """One step. Returns the new parameters and state, and the objective before it."""
+    return _advance(objective, optimizer, params, state)[:3]
+
+
+def _advance(
+    objective: Callable[[Any], Array],
+    optimizer: optax.GradientTransformation,
+    params: Any,
+    state: optax.OptState,
+) -> tuple[Any, optax.OptState, Array, Any]:
     value, grad = jax.value_and_grad(objective)(params)
     updates, new_state = optax.with_extra_args_support(optimizer).update(
         grad, state, params, value=value, grad=grad, value_fn=objective
     )
     # A line search's state can start in one float type and go on in another.
     state = jax.tree.map(lambda new, old: jnp.asarray(new, jnp.result_type(old)), new_state, state)
-    return optax.apply_updates(params, updates), state, value
+    return optax.apply_updates(params, updates), state, value, grad
 
 
 def run(
@@ -60,9 +70,9 @@ def run(
     rows: int,
     batch_size: int | None,
     key: Array | None,
-    good_enough: Array | float = -jnp.inf,
+    is_enough: Callable[[Array, Any], Array] | None = None,
 ) -> Run:
-    """Take `steps` steps, or stop once a full-batch objective is `good_enough`."""
+    """Take `steps` steps, or stop once `is_enough(objective, gradient)` or steps gain nothing."""
     start = objective(params, None)
 
     def step(loop: _Loop) -> _Loop:
@@ -70,10 +80,11 @@ def run(
         if key is not None and batch_size is not None:
             batch = jax.random.randint(jax.random.fold_in(key, loop.steps), (batch_size,), 0, rows)
 
-        params, state, value = advance(
+        params, state, value, grad = _advance(
             lambda params: objective(params, batch), optimizer, loop.params, loop.state
         )
         better = (value < loop.least) & (batch is None)
+        stalled = (value >= loop.least) & (loop.steps > 1)
         return _Loop(
             params,
             state,
@@ -81,13 +92,16 @@ def run(
             jnp.where(better, value, loop.least),
             loop.history.at[loop.steps].set(value),
             loop.steps + 1,
+            loop.done if is_enough is None else stalled | is_enough(value, grad),
         )
 
     history = jnp.zeros(steps + 1, start.dtype)
     last = lax.while_loop(
-        lambda loop: (loop.steps < steps) & (loop.least > good_enough),
+        lambda loop: (loop.steps < steps) & ~loop.done,
         step,
-        _Loop(params, optimizer.init(params), params, start, history, jnp.int32(0)),
+        _Loop(
+            params, optimizer.init(params), params, start, history, jnp.int32(0), jnp.array(False)
+        ),
     )
     end = objective(last.params, None)
     # Entry t becomes the objective after step t, and the last one fills the steps not taken.

@@ -115,10 +115,25 @@ class LinearLane(NamedTuple):
         return self.design.extend(params.w, params.b + inner(params.w, self.design.shift))
 
     def train(
-        self, theta: Array, recipe: Recipe, key: Array | None, good_enough: Array | float = -jnp.inf
+        self,
+        theta: Array,
+        recipe: Recipe,
+        key: Array | None,
+        is_enough: Callable[[Array, Array], Array] | None = None,
     ) -> optax_loop.Run:
-        """Run `recipe` from `theta`. The result holds a `theta`, and true objectives."""
+        """Run `recipe` from `theta`. The result holds a `theta`, and true objectives.
+
+        `is_enough` takes the true objective, and its gradient in the whitened coordinates.
+        """
         unit = self.unit if recipe.precondition else 1.0
+
+        def stop(value: Array, gradient: Any) -> Array:
+            assert is_enough is not None
+            if recipe.precondition:
+                return is_enough(value * unit, gradient * unit / self.length)
+            by_theta = self.design.extend(gradient.w - gradient.b * self.design.shift, gradient.b)
+            return is_enough(value, self.whitening.slope(by_theta))
+
         to_theta = partial(self.to_theta, theta, recipe)
         run = optax_loop.run(
             lambda params, batch: self.objective(to_theta(params), batch) / unit,
@@ -128,7 +143,7 @@ class LinearLane(NamedTuple):
             rows=len(self.y),
             batch_size=recipe.batch_size,
             key=key,
-            good_enough=good_enough / unit,
+            is_enough=is_enough and stop,
         )
         return run._replace(
             params=to_theta(run.params), objective=run.objective * unit, history=run.history * unit

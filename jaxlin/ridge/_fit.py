@@ -14,7 +14,7 @@ from jaxlin._arrays import checks
 from jaxlin._arrays.control import stop_gradient
 from jaxlin._arrays.matrix import as_matrix
 from jaxlin._arrays.namespace import xp
-from jaxlin._arrays.running import solver
+from jaxlin._arrays.running import rearrange, run_on_host, runs_on_host, solver
 from jaxlin._core.data import (
     Data,
     Targets,
@@ -27,11 +27,10 @@ from jaxlin._core.data import (
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Tree
 from jaxlin._core.result import Fit, Status, first_status, void_unless, warn_on_failure
-from jaxlin._engine.derivatives import gated, map_lanes, plain_unless_differentiated
-from jaxlin._engine.ridge import derivatives as ridge_derivatives
-from jaxlin._engine.ridge import least_squares
+from jaxlin._engine.derivatives import plain_unless_differentiated
+from jaxlin._engine.ridge.derivatives import differentiable_solution, is_differentiated
 from jaxlin._engine.ridge.least_squares import Solution
-from jaxlin._engine.ridge.system import make_system
+from jaxlin._engine.ridge.task import Task
 
 # Each refinement gains at least two digits, and most fits take two steps.
 MAX_STEPS = 20
@@ -76,7 +75,8 @@ def is_unique(
     result = fit(X, y, alpha, sample_weight=sample_weight, fit_intercept=fit_intercept)
     if result.rank is None:
         raise ValueError(f"X has shape {X.shape}, too large for its rank to be found.")
-    return result.converged & ((result.strength > 0) | (result.rank == X.shape[1]))
+    parts = result.converged, result.strength, result.rank
+    return rearrange(lambda done, alpha, rank: done & ((alpha > 0) | (rank == X.shape[1])), *parts)
 
 
 def by_weighting(targets: Targets, work: Callable[[Array, Array, Array], Tree]) -> Tree:
@@ -97,20 +97,48 @@ def usable_alpha(alpha: Array) -> Array:
     return xp.where(good, grid, stop_gradient(xp.where(good, grid, 0).max()))
 
 
-@solver(0)
-def solve(intercept: bool, data: Data, alpha: Array, tol: Array, max_steps: Array) -> Fit:
+def solve(intercept: bool, data: Data, alpha: Any, tol: Any, max_steps: Any) -> Fit:
     """`fit` on checked arguments."""
+    return settled(partial(_solve, intercept), data, alpha, tol, max_steps)
+
+
+def settled(function: Callable[..., Tree], *arguments: Any) -> Tree:
+    """Call a solver that returns a `Fit`. If a device ran out of digits, the host has a turn."""
+    results = function(*arguments)
+    if runs_on_host(arguments) or any(map(checks.is_hidden, jax.tree.leaves((arguments, results)))):
+        return results
+    parts = jax.tree.leaves(results, is_leaf=lambda node: isinstance(node, Fit))
+    if not any(
+        Status.PRECISION in np.asarray(part.status) for part in parts if isinstance(part, Fit)
+    ):
+        return results
+    places = jax.tree.map(lambda leaf: leaf.sharding, results)
+    return jax.device_put(run_on_host(function, *arguments), places)
+
+
+@solver(0)
+def _solve(intercept: bool, data: Data, alpha: Array, tol: Array, max_steps: Array) -> Fit:
     targets = by_target(data, labels=False)
+    make = partial(Task, intercept, tol=tol, max_steps=max_steps)
+    attached = partial(differentiable_solution, weighted=data.weight is not None)
+    solution = solve_tasks(make, attached, targets, alpha)
+    fit = report(solution, targets, alpha, tol, solution.steps >= max_steps)
+    return shape_lanes(fit, data, alpha)
 
-    def solve_group(y: Array, weight: Array, _: Array) -> Solution:
-        arguments = targets.X, y, weight, usable_alpha(alpha), max_steps
-        attached = partial(differentiable_solution, intercept, weighted=data.weight is not None)
-        return plain_unless_differentiated(partial(_plain, intercept), attached, *arguments)
 
-    solution = by_weighting(targets, solve_group)
-    return shape_lanes(
-        report(solution, targets, alpha, tol, solution.steps >= max_steps), data, alpha
-    )
+def solve_tasks(
+    make: Callable[..., Task], attached: Callable[..., Solution], targets: Targets, alpha: Array
+) -> Solution:
+    """Solve a task for each weighting; under differentiation, by `attached(task, wanted, by_X)`."""
+    good, by_X = in_range(alpha.reshape(-1, 1), zero_allowed=True), is_differentiated(targets.X)
+
+    def solve_group(y: Array, weight: Array, valid: Array) -> Solution:
+        task = make(alpha=usable_alpha(alpha), X=targets.X, y=y, weight=weight)
+        return plain_unless_differentiated(
+            lambda task, wanted, _: task.solve(wanted), attached, task, good & valid[None], by_X
+        )
+
+    return by_weighting(targets, solve_group)
 
 
 def report(
@@ -118,7 +146,7 @@ def report(
 ) -> Fit:
     strength = xp.broadcast_to(alpha.reshape(-1, 1), solution.gap.shape)
     status = first_status(
-        (solution.gap <= tol, Status.CONVERGED),
+        ((solution.gap <= tol) & solution.accurate, Status.CONVERGED),
         (exhausted, Status.MAX_STEPS),
         otherwise=Status.PRECISION,
     )
@@ -134,39 +162,3 @@ def report(
     )
     good = in_range(strength, zero_allowed=True)
     return void_unless(good & targets.valid[None], fit, good & xp.atleast_2d(targets.empty))
-
-
-def _plain(
-    intercept: bool, X: Array, y: Array, weight: Array, alpha: Array, max_steps: Array
-) -> Solution:
-    system = make_system(X, weight, alpha, intercept=intercept)
-    return least_squares.solve_all(system, y, max_steps)
-
-
-def differentiable_solution(
-    intercept: bool,
-    X: Array,
-    y: Array,
-    weight: Array,
-    alpha: Array,
-    max_steps: Array,
-    *,
-    weighted: bool = True,
-) -> Solution:
-    system = make_system(*stop_gradient((X, weight, alpha)), intercept=intercept)
-    solution = least_squares.solve_all(system, stop_gradient(y), max_steps)
-    X, y, weight, alpha = gated(X, y, weight, alpha)
-
-    def attach_lane(lane: tuple[Solution, Array]) -> Solution:
-        part, strength = jax.tree.map(lambda leaf: leaf[None], lane)
-        factor = system.factor_at(stop_gradient(strength[0]))
-        model, objective = ridge_derivatives.attach(
-            part.model,
-            part.objective,
-            part.beta,
-            ridge_derivatives.Inputs(X, y, weight if weighted else None, strength),
-            ridge_derivatives.Constants(system.design, system.rows, factor),
-        )
-        return jax.tree.map(lambda leaf: leaf[0], part._replace(model=model, objective=objective))
-
-    return map_lanes(attach_lane, (solution, alpha))

@@ -2,18 +2,19 @@
 
 from functools import partial
 
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxlin._arrays import checks
-from jaxlin._arrays.running import compiled
+from jaxlin._arrays.namespace import xp
+from jaxlin._arrays.running import solver
 from jaxlin._core.data import Data, Targets, check_strength, shape_lanes
 from jaxlin._core.result import Fit, warn_on_failure
 from jaxlin._engine.derivatives import refuse_derivative
-from jaxlin._engine.ridge import moment_ridge
-from jaxlin.ridge._fit import MAX_STEPS, report, usable_alpha
+from jaxlin._engine.ridge.moment_ridge import MomentRidge
+from jaxlin.ridge._fit import MAX_STEPS, report, settled, usable_alpha
 from jaxlin.ridge._summary import NO_DERIVATIVE, Summary, check_summary
 
 
@@ -31,27 +32,27 @@ def fit_summary(
     """
     dtype = check_summary("summary", summary).dtype
     strength = check_strength("alpha", alpha, dtype, zero_allowed=True)
-    if (
-        not checks.is_traced(summary.moments.weight.high)
-        and summary.moments.weight.high.item() == 0
-    ):
+    if not checks.is_traced(summary.weight) and np.asarray(summary.weight) == 0:
         raise ValueError("summary has no row of positive weight; merge it with one that has.")
-    limits = checks.tolerance(tol, dtype), jnp.int32(checks.count("max_steps", max_steps))
-    result = _guarded(checks.flag("fit_intercept", fit_intercept), summary, strength, *limits)
+    limits = checks.tolerance(tol, dtype), np.int32(checks.count("max_steps", max_steps))
+    solve = partial(_guarded, checks.flag("fit_intercept", fit_intercept))
+    result = settled(solve, summary, strength, *limits)
     warn_on_failure(result.status, result.gap, "ridge.fit_summary")
     return result
 
 
-@compiled(0)
+@solver(0)
 def _guarded(intercept: bool, *arguments: object) -> Fit:
     return refuse_derivative(partial(_solve, intercept), NO_DERIVATIVE, *arguments)
 
 
 def _solve(intercept: bool, summary: Summary, alpha: Array, tol: Array, max_steps: Array) -> Fit:
-    moments = summary.moments
-    solution = moment_ridge.solve(moments, usable_alpha(alpha), max_steps, intercept=intercept)
+    moments, empty = summary.moments, summary.moments.weight.high == 0
+    valid = moments.valid & ~empty
+    task = MomentRidge(intercept, usable_alpha(alpha), tol, max_steps, moments)
+    solution = task.solve(valid[None])
     # No rows are left, but the lanes are laid out as theirs would be.
-    y = jnp.zeros((0, *summary.targets))
-    targets = Targets(None, y.T, y, moments.valid & (summary.weight > 0))
+    y = xp.zeros((0, *summary.targets))
+    targets = Targets(None, y.T, y, valid, moments.valid & empty)
     fit = report(solution, targets, alpha, tol, solution.steps >= max_steps)
     return shape_lanes(fit, Data(None, y, None, True), alpha)

@@ -2,30 +2,33 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.special import betainc, ndtri
 from jax.typing import ArrayLike
 from jaxtyping import Float
+from scipy.special import stdtrit
 
 from jaxlin._arrays import checks
 from jaxlin._arrays.matrix import require_dense
+from jaxlin._arrays.namespace import on_host, xp
 from jaxlin._arrays.precision import epsilon
-from jaxlin._arrays.running import compiled
+from jaxlin._arrays.running import solver
 from jaxlin._core.data import Data, by_target, check_data, shape_lanes
-from jaxlin._core.design import describe
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
-from jaxlin._core.result import Fit, warn_on_failure
+from jaxlin._core.result import Fit, warn_caller, warn_on_failure
 from jaxlin._engine.derivatives import refuse_derivative
-from jaxlin._engine.linear.factor import factorise
-from jaxlin._engine.linear.gram import column_gram
-from jaxlin._engine.ridge import least_squares
 from jaxlin._engine.ridge.least_squares import Solution
-from jaxlin._engine.ridge.system import System
-from jaxlin.ridge._fit import MAX_STEPS, by_weighting, report
+from jaxlin._engine.ridge.variances import Variances
+from jaxlin.ridge._fit import MAX_STEPS, by_weighting, report, settled
+
+# A warning names up to this many coefficients.
+NAMED = 20
 
 
 @jax.tree_util.register_dataclass
@@ -54,55 +57,76 @@ def infer(
 
     The errors are assumed independent and of equal variance. A weight of k counts as k copies of
     the row, so the degrees of freedom are the sum of the weights less the rank, bias included.
+    A coefficient that the data cannot identify gets NaN, and a warning names it.
     """
     data = check_data(X, y, sample_weight, labels=False)
     require_dense(data.X, "ridge.infer")
     if not 0 < level < 1:
         raise ValueError(f"level is {level}; pass a probability between 0 and 1, such as 0.95.")
     tol = checks.tolerance(None, data.X.dtype)
-    advice = "Use `ridge.fit`, which is differentiable."
     solve = partial(_infer, checks.flag("fit_intercept", fit_intercept), float(level))
-    result = refuse_derivative(solve, advice, data, tol)
+    result = settled(solve, data, tol)
+    if not checks.is_hidden(result.degrees_of_freedom):
+        _check_identified(result, getattr(X, "columns", None), weighted=sample_weight is not None)
     warn_on_failure(result.fit.status, result.fit.gap, "ridge.infer")
     return result
 
 
-@compiled(0, 1)
-def _infer(intercept: bool, level: float, data: Data, tol: Array) -> Inference:
-    targets, zero = by_target(data, labels=False), jnp.zeros(1, tol.dtype)
-
-    def infer_group(y: Array, weight: Array, _: Array) -> tuple[Solution, Array, Array]:
-        design = describe(targets.X, weight, intercept=intercept)
-        gram = column_gram(design, weight)
-        factor = factorise(gram, zero[0], many=False, thorough=True)
-        system = System(design, weight, zero, None, gram)
-        solution = least_squares.solve(system, factor, y, jnp.int32(MAX_STEPS))
-        variance = jnp.sum(design.to_model(factor.basis).flat ** 2, axis=0)
-        size = jnp.append(jnp.sqrt(design.variance + design.shift**2), 1)
-        null = design.to_model(factor.null).flat
-        # A null vector's effect on the scores, column by column. A column of zeros has none.
-        effect = abs(null) * jnp.where(size > 0, size, 1)[None]
-        loose = (effect > epsilon(tol.dtype) ** 0.5 * effect.max(axis=1, keepdims=True)).any(axis=0)
-        assert solution.rank is not None
-        freedom = weight.sum() - solution.rank - intercept
-        return (
-            solution,
-            jnp.broadcast_to(jnp.where(loose, jnp.nan, variance), solution.model.flat.shape),
-            freedom,
+def _check_identified(result: Inference, columns: Any, *, weighted: bool) -> None:
+    freedom = np.asarray(result.degrees_of_freedom).min()
+    if freedom <= 0 and weighted:
+        raise ValueError(
+            f"sample_weight leaves {freedom:.3g} degrees of freedom, as a weight of k counts as k "
+            "copies of its row. Scale the weights so that they sum to the number of rows."
+        )
+    if freedom <= 0:
+        message = "ridge.infer: the fit is exact, so no row is left to estimate the noise from."
+        warn_caller(f"{message} All standard errors are NaN.", UserWarning)
+        return
+    errors = np.asarray(result.standard_error.flat)
+    features = errors.shape[-1] - 1
+    names = [f"w[{index}]" for index in range(features)] if columns is None else map(repr, columns)
+    missing = np.isnan(errors).reshape(-1, features + 1).any(axis=0)
+    if found := [name for name, lost in zip([*names, "b"], missing, strict=True) if lost]:
+        more = f" and {len(found) - NAMED} more" if len(found) > NAMED else ""
+        warn_caller(
+            f"ridge.infer: the data cannot identify {', '.join(found[:NAMED])}{more}, whose "
+            "standard errors are NaN. Drop columns that are constant, or that others determine.",
+            UserWarning,
         )
 
-    solution, variance, freedom = by_weighting(targets, infer_group)
+
+@solver(0, 1)
+def _infer(intercept: bool, level: float, data: Data, tol: Array) -> Inference:
+    advice = "Use `ridge.fit`, which is differentiable."
+    return refuse_derivative(partial(_intervals, intercept, level), advice, data, tol)
+
+
+def _intervals(intercept: bool, level: float, data: Data, tol: Array) -> Inference:
+    targets, zero = by_target(data, labels=False), xp.zeros(1, tol.dtype)
+
+    def infer_group(y: Array, weight: Array, valid: Array) -> tuple[Solution, Array]:
+        task = Variances(intercept, zero, tol, xp.int32(MAX_STEPS), targets.X, y, weight)
+        solution = task.solve(valid[None])
+        assert solution.rank is not None
+        return solution, weight.sum() - (solution.rank + intercept).astype(weight.dtype)
+
+    solution, freedom = by_weighting(targets, infer_group)
     fit = report(solution, targets, zero, tol, solution.steps >= MAX_STEPS)
-    noise = jnp.sqrt(fit.objective / jnp.where(freedom > 0, freedom, jnp.nan))
-    error = noise[..., None] * jnp.sqrt(variance)
+    noise = xp.sqrt(fit.objective / xp.where((freedom > 0) & targets.valid[None], freedom, xp.nan))
+    error = noise[..., None] * xp.sqrt(solution.extra)
     reach = _student_quantile(level, freedom)[..., None] * error
-    flat = fit.model.flat
-    errors, lower, upper = map(Linear.from_flat, (error, flat - reach, flat + reach))
+    flat = xp.concatenate([fit.model.w, fit.model.b[..., None]], axis=-1)
+    errors, lower, upper = (
+        Linear(v[..., :-1], v[..., -1]) for v in (error, flat - reach, flat + reach)
+    )
     return shape_lanes(Inference(fit, errors, lower, upper, noise, freedom), data, zero[0])
 
 
 def _student_quantile(level: float, freedom: Array) -> Array:
     """The `t` that Student's distribution stays within, in magnitude, with probability `level`."""
+    if on_host():
+        return -stdtrit(freedom, (1 - level) / 2)
 
     def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = jnp.sqrt(bracket[0] * bracket[1])

@@ -1,28 +1,38 @@
 """Ridge's leave-one-out scores, with the fits to all rows."""
 
-import jax.numpy as jnp
-from jax import Array, lax
+from functools import partial
+from typing import Any
 
-from jaxlin._arrays.running import compiled
+from jax import Array
+
+from jaxlin._arrays.namespace import xp
+from jaxlin._arrays.running import solver
 from jaxlin._core.data import Data, by_target, shape_lanes
-from jaxlin._core.design import describe
 from jaxlin._core.result import Fit
-from jaxlin._engine.derivatives import gated, plain_unless_differentiated, with_derivative_of
-from jaxlin._engine.linear.factor import Factor
-from jaxlin._engine.ridge import least_squares, leave_one_out
-from jaxlin._engine.ridge.least_squares import Solution
-from jaxlin._engine.ridge.system import make_system
+from jaxlin._engine.ridge.leave_one_out import LeaveOneOut, differentiable_leave_one_out
 from jaxlin._verbs.scoring import Scorer, by_lane
-from jaxlin.ridge._fit import (
-    by_weighting,
-    differentiable_solution,
-    report,
-    usable_alpha,
-)
+from jaxlin.ridge._fit import report, settled, solve_tasks
 
 
-@compiled(0, 1, 2)
 def score_left_out(
+    intercept: bool,
+    scorer: Scorer,
+    per_target: bool,
+    data: Data,
+    alpha: Any,
+    tol: Any,
+    max_steps: Any,
+) -> tuple[Fit, Array]:
+    """The fits to all rows, with lanes `(K, *T)`, and their scores as those of a single fold.
+
+    The scores are `(1, K)`, or `(1, K, T)` with `per_target`. A lane is converged only if its score
+    can be trusted too.
+    """
+    return settled(partial(_score, intercept, scorer, per_target), data, alpha, tol, max_steps)
+
+
+@solver(0, 1, 2)
+def _score(
     intercept: bool,
     scorer: Scorer,
     per_target: bool,
@@ -31,40 +41,15 @@ def score_left_out(
     tol: Array,
     max_steps: Array,
 ) -> tuple[Fit, Array]:
-    """The fits to all rows, and their scores as those of a single fold."""
     targets = by_target(data, labels=False)
-
-    def plain(
-        X: Array, y: Array, weight: Array, alpha: Array, max_steps: Array
-    ) -> tuple[Solution, Array]:
-        system = make_system(X, weight, alpha, intercept=intercept)
-
-        def work(factor: Factor) -> tuple[Solution, Array]:
-            solution = least_squares.solve(system, factor, y, max_steps)
-            return solution, leave_one_out.residuals(system, factor, y, solution)
-
-        return system.by_factor(work)
-
-    def differentiable(*arguments: Array) -> tuple[Solution, Array]:
-        X, y, weight, alpha = gated(*arguments[:4])
-        surrogate = leave_one_out.differentiable_residuals(
-            describe(X, weight, intercept=intercept), y, weight, alpha
-        )
-        held_out = plain(*lax.stop_gradient(arguments))[1]
-        held_out = jnp.where(weight[None, None] > 0, held_out, lax.stop_gradient(surrogate))
-        return differentiable_solution(intercept, *arguments), with_derivative_of(
-            surrogate, held_out
-        )
-
-    def solve_group(y: Array, weight: Array, _: Array) -> tuple[Solution, Array]:
-        arguments = targets.X, y, weight, usable_alpha(alpha), max_steps
-        return plain_unless_differentiated(plain, differentiable, *arguments)
-
-    solution, residual = by_weighting(targets, solve_group)
+    make = partial(LeaveOneOut, intercept, tol=tol, max_steps=max_steps)
+    solution = solve_tasks(make, differentiable_leave_one_out, targets, alpha)
     fits = report(solution, targets, alpha, tol, solution.steps >= max_steps)
-    y, weight = targets.y[None], jnp.atleast_2d(targets.weight)[None]
-    predictions = y - jnp.where(jnp.isnan(fits.gap)[..., None], jnp.nan, residual)
+    predictions, y, weight = solution.extra, targets.y[None], xp.atleast_2d(targets.weight)[None]
+    void = xp.isnan(fits.gap) | ~targets.valid[None]
     if data.y.ndim == 1:
-        predictions, y, weight = predictions[:, 0], y[:, 0], weight[:, 0]
-    scores = by_lane(scorer, predictions, y, weight, joint=data.y.ndim == 2 and not per_target)
+        predictions, y, weight, void = predictions[:, 0], y[:, 0], weight[:, 0], void[:, 0]
+    joint = data.y.ndim == 2 and not per_target
+    scores = by_lane(scorer, predictions, y, weight, joint=joint)
+    scores = xp.where(void.any(axis=1) if joint else void, xp.nan, scores)
     return shape_lanes(fits, data, alpha), scores[None]

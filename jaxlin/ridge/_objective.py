@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxlin._arrays.namespace import xp
-from jaxlin._arrays.running import compiled
+from jaxlin._arrays.running import solver
 from jaxlin._core.data import Data, tame
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
@@ -55,7 +55,7 @@ def hessian(
     return _derivative(2, *check_call(model, X, y, sample_weight, alpha, labels=False))
 
 
-@compiled(0)
+@solver(0)
 def _derivative(order: int, model: Linear, data: Data, alpha: Array) -> Any:
     at = line_up(model, data, alpha, labels=False)
     residual = tame(at.y - at.scores, at.weight)

@@ -1,11 +1,9 @@
 """Mergeable summaries of rows, for ridge on data that is never in memory at once."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -14,15 +12,14 @@ from jaxtyping import Float
 from jaxlin._arrays import checks, sparse
 from jaxlin._arrays.checks import is_traced
 from jaxlin._arrays.matrix import require_dense
-from jaxlin._arrays.precision import epsilon
+from jaxlin._arrays.progress import Progress
+from jaxlin._arrays.running import compiled, is_concrete, rearrange, run_on_host, solver
 from jaxlin._core import slabs
 from jaxlin._core.data import check_weight
 from jaxlin._engine.derivatives import refuse_derivative
 from jaxlin._engine.ridge import moments
 from jaxlin._engine.ridge.moments import Moments
 
-# Chunks are padded to a power of two of at least this many rows, so that few shapes compile.
-LEAST_ROWS = 256
 # A summary is dense. Past this many columns it would dwarf the sparse matrix that it stands for.
 MAX_SPARSE_COLUMNS = 2**13
 NO_DERIVATIVE = "Use `ridge.fit` on the rows, whose derivative is the optimum's."
@@ -48,7 +45,7 @@ class Summary:
     @property
     def weight(self) -> Float[Array, ""]:
         """The total weight: without weights, the number of rows."""
-        return self.moments.weight.value
+        return rearrange(lambda weight: weight.value, self.moments.weight)
 
     def merge(self, other: "Summary") -> "Summary":
         """The summary of the rows of both. The order matters only to rounding."""
@@ -96,18 +93,18 @@ def summarise(
         )
     dtype, columns = checks.float_type(X), X.shape[1] + y.size // len(y)
     size = max(slabs.slab_rows(columns), moments.qr_rows(columns))
-    if any(map(is_traced, (X, y, weight))) or (isinstance(X, Array) and len(X) > size):
+    on_device = not all(map(checks.is_in_host_memory, (X, y, weight)))
+    if on_device or not is_concrete():
         return Summary(_in_place(X, y, weight, dtype), y.shape[1:])
-    # Slicing a device array would compile for each length.
-    host: list[Any] = [np.asarray(v) if isinstance(v, Array) else v for v in (X, y, weight)]
+    arrays = [np.asarray(part) if isinstance(part, Array) else part for part in (X, y, weight)]
     total = None
-    for rows in slabs.slices(len(y), size):
-        with slabs.numbered_from(rows.start):
-            part = _of_slab(rows, dtype, *host)
-        # Waiting keeps slabs from piling up behind the device.
-        total = part if total is None else _merge(jax.block_until_ready(total), part)
-    assert total is not None
-    return Summary(total, y.shape[1:])
+    with Progress("ridge.summarise", -(-len(y) // size)) as progress:
+        for rows in slabs.slices(len(y), size):
+            with slabs.numbered_from(rows.start):
+                part = run_on_host(moments.of_rows, *_slab(rows, dtype, *arrays))
+            total = part if total is None else run_on_host(moments.merge, total, part)
+            progress.advance()
+    return Summary(jax.device_put(total), y.shape[1:])
 
 
 def _rows(X: Any) -> Any:
@@ -145,40 +142,21 @@ def _in_place(X: Any, y: Any, weight: Any, dtype: np.dtype) -> Moments:
     weight, live = _check_values(X, y, weight, dtype)
     for name, values in ("X", X), ("y", y):
         checks.require_faithful_cast(name, values, dtype, live if live.any() else None)
-    return _of_rows(checks.cast(X, dtype), checks.cast(y, dtype), weight, None)
+    return _of_rows(weight, checks.cast(X, dtype), checks.cast(y, dtype))
 
 
-def _of_slab(rows: slice, dtype: np.dtype, X: Any, y: Any, weight: Any) -> Moments:
+def _slab(rows: slice, dtype: np.dtype, X: Any, y: Any, weight: Any) -> tuple[Any, Any, Any]:
+    """Values of a wider type are not cast, as no one chunk shows what that would round away."""
     X, y = slabs.read(X, rows), slabs.read(y, rows)
-    weight, live = _check_values(X, y, None if weight is None else slabs.read(weight, rows), dtype)
-    (X, X_origin), (y, y_origin) = (
-        _narrow(part.reshape(len(y), -1), live, dtype) for part in (X, y)
-    )
-    length = max(1 << (len(y) - 1).bit_length(), LEAST_ROWS)
-    padded = (slabs.pad_rows(part, length) for part in (X, y, weight))
-    return _of_rows(*padded, np.concatenate([X_origin, y_origin]))
+    weight = _check_values(X, y, None if weight is None else slabs.read(weight, rows), dtype)[0]
+    return weight, X.astype(np.float64, copy=False), y.reshape(len(y), -1).astype(np.float64)
 
 
-def _narrow(values: np.ndarray, live: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """`values - origin` in `dtype`, and the origin.
-
-    No one chunk shows whether a cast would round a column's variation away, so wider types are
-    centred before it.
-    """
-    origin = np.zeros(values.shape[1], dtype)
-    with np.errstate(over="ignore", invalid="ignore"):
-        if not np.can_cast(values.dtype, dtype) and live.any():
-            origin = values.mean(axis=0, where=live[:, None], dtype=np.float64).astype(dtype)
-            values = values - origin.astype(np.float64)
-        return values.astype(dtype, copy=False), origin
+@compiled()
+def _of_rows(weight: Array, X: Array, y: Array) -> Moments:
+    return refuse_derivative(moments.of_rows, NO_DERIVATIVE, weight, X, y.reshape(len(y), -1))
 
 
-@jax.jit
-def _of_rows(X: Array, y: Array, weight: Array, origin: Array | None) -> Moments:
-    result = refuse_derivative(moments.of_rows, NO_DERIVATIVE, X, y.reshape(len(y), -1), weight)
-    if origin is None:
-        return result
-    return moments.moved(result, origin, epsilon(jnp.float64) * origin)
-
-
-_merge = jax.jit(partial(refuse_derivative, moments.merge, NO_DERIVATIVE))
+@solver()
+def _merge(first: Moments, second: Moments) -> Moments:
+    return refuse_derivative(moments.merge, NO_DERIVATIVE, first, second)

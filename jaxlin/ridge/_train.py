@@ -12,21 +12,23 @@ from jaxtyping import Float
 
 from jaxlin import losses
 from jaxlin._arrays import checks
-from jaxlin._arrays.precision import divide, epsilon, inner
+from jaxlin._arrays.precision import divide, least_gap
 from jaxlin._arrays.running import compiled
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.data import Data, by_target, check_data, check_init, check_strength, shape_lanes
+from jaxlin._core.design import describe
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit, Status, warn_on_failure
 from jaxlin._engine.derivatives import refuse_derivative
-from jaxlin._engine.linear.whitening import Whitening, whiten
-from jaxlin._engine.ridge import least_squares
-from jaxlin._engine.ridge.corrections import objective_floor
+from jaxlin._engine.linear.iterative import least_curvature
+from jaxlin._engine.linear.whitening import Whitening
+from jaxlin._engine.optax_loop import Run
+from jaxlin._engine.ridge.gradient_gap import Curvature
 from jaxlin._engine.ridge.least_squares import Solution
-from jaxlin._engine.ridge.system import make_system
+from jaxlin._engine.ridge.system import centre
 from jaxlin._verbs.training import DEFAULT_STEPS, DEFAULT_TOL, LinearLane, Recipe, check_recipe
-from jaxlin.ridge._fit import MAX_STEPS, report, usable_alpha
+from jaxlin.ridge._fit import report, usable_alpha
 
 # The default recipe stops within this share of the tolerance, which leaves room for rounding.
 GAP_SHARE = 0.1
@@ -83,7 +85,7 @@ def _sweep(
     tol: Array,
     key: Array | None,
 ) -> Fit:
-    targets, grid, eps = by_target(data, labels=False), usable_alpha(alpha), epsilon(tol.dtype)
+    targets, grid = by_target(data, labels=False), usable_alpha(alpha)
     stops_early = recipe.optimizer is None and recipe.batch_size is None
     if stops_early and recipe.precondition and not is_matrix_free(data.X):
         recipe = replace(recipe, optimizer=optax.sgd(1.0))
@@ -91,55 +93,49 @@ def _sweep(
     def train_target(
         y: Array, weight: Array, _: Array, start: Linear | None
     ) -> tuple[Solution, Array, Array]:
-        system = make_system(targets.X, weight, grid, intercept=intercept)
-        optimum = least_squares.solve_all(system, y[None], jnp.int32(MAX_STEPS))
-        optimum = jax.tree.map(lambda leaf: leaf[:, 0], optimum)
-        design, total, gram = (
-            system.design,
-            weight.sum(),
-            system.gram if system.rows is None else None,
+        design, total = describe(targets.X, weight, intercept=intercept), weight.sum()
+        curvature = Curvature.of(design, weight, grid)
+        centred, level, spread, floor = (
+            part[0] for part in centre(y[None], weight, intercept=intercept)
         )
-        whitening = whiten(design, weight, grid / total, exact=True, gram=gram)
-        y, floor = jnp.where(weight > 0, y, 0), objective_floor(y[None], weight)[0]
-        level = inner(y, weight) / total * intercept
-        centred = jnp.where(weight > 0, y - level, 0)
-        spread = inner(centred**2, weight)
-        length = jnp.sqrt(jnp.where(spread > 0, spread / total, 1))
+        whitening, length = curvature.whitening, jnp.sqrt(jnp.where(spread > 0, spread / total, 1))
 
-        def train_lane(
-            strength: Array, scale: Array, theta: Array, optimum: Solution
-        ) -> tuple[Solution, Array, Array]:
+        def train_lane(strength: Array, scale: Array, theta: Array) -> tuple[Linear, Array, Run]:
             white, unit = Whitening(whitening.basis, scale), 2 * total * length**2
             lane = LinearLane(
                 design, centred, weight, strength, losses.squared_error, white, length, unit
             )
-            reference = jnp.maximum(optimum.objective, floor)
-            enough = optimum.objective + GAP_SHARE * tol * reference
-            run = lane.train(theta, recipe, key, enough if stops_early else -jnp.inf)
-            model = design.to_model(run.params, level)
-            theta = design.from_model(model, level)
-            objective = lane.objective(theta, None)
-            # The objective is quadratic, so its excess is that of the difference of the models.
-            # Computed so, it does not cancel.
-            difference = theta - design.from_model(optimum.model, level)
-            apart = lane._replace(y=0 * y).objective(difference, None)
-            excess = (jnp.sqrt(apart * (1 + 64 * eps)) + jnp.sqrt(optimum.gap * reference)) ** 2
-            gap = jnp.minimum(
-                jnp.nan_to_num(divide(excess, jnp.maximum(objective, floor)), nan=1), 1
+            # Where scaling is all the whitening does, only the penalty bounds the curvature.
+            least = (
+                total
+                if white.basis is not None
+                else scale**2 * least_curvature(design, weight, strength[None])[0]
             )
-            return Solution(model, objective, gap, run.steps, None, None), run.history, run.diverged
+
+            def is_enough(objective: Array, slope: Array) -> Array:
+                return jnp.sum(slope**2 / (4 * least)) <= GAP_SHARE * tol * jnp.maximum(
+                    objective, floor
+                )
+
+            run = lane.train(theta, recipe, key, is_enough if stops_early else None)
+            model = design.to_model(run.params, level)
+            return model, lane.objective(design.from_model(model, level), None), run
 
         theta = (
             jnp.zeros((len(grid), design.width), y.dtype)
             if start is None
             else design.from_model(start, level)
         )
-        return jax.vmap(train_lane)(grid, whitening.scale, theta, optimum)
+        model, objective, run = jax.vmap(train_lane)(grid, whitening.scale, theta)
+        excess = curvature.excess(design.from_model(model, level), centred)
+        gap = divide(excess, jnp.maximum(objective, floor)) + least_gap(y.dtype)
+        gap = jnp.where(gap <= 1, gap, 1)
+        return Solution(model, objective, gap, run.steps, None, gap >= 0), run.history, run.diverged
 
     at_once = 1 if targets.weight.ndim == 2 else None
     solution, history, diverged = targets.map(train_target, start, at_once=at_once)
     fit = report(solution, targets, alpha, tol, solution.steps >= recipe.steps, history=history)
-    failed = diverged & ~fit.converged & (fit.status != Status.INVALID_INPUT.value)
+    failed = diverged & ~fit.converged & (fit.status < Status.INVALID_INPUT.value)
     return shape_lanes(
         replace(fit, status=jnp.where(failed, Status.DIVERGED.value, fit.status)), data, alpha
     )

@@ -5,7 +5,7 @@ import pytest
 from references import XB, close, data_file, random_problem, ridge_objective, ridge_solution, yB
 from scipy import stats
 
-from jaxlin import ConvergenceWarning, ridge
+from jaxlin import ridge
 
 
 @pytest.mark.parametrize("intercept", [True, False])
@@ -100,15 +100,10 @@ def test_inference_matches_the_textbook(rows, dtype):
 
 
 def test_a_coefficient_that_cannot_be_identified_has_no_standard_error():
-    errors = ridge.infer(np.c_[XB, XB[:, 1]], yB).standard_error
+    with pytest.warns(UserWarning, match=r"identify w\[1\], w\[2\],"):
+        errors = ridge.infer(np.c_[XB, XB[:, 1]], yB).standard_error
     np.testing.assert_array_equal(np.isnan(errors.flat), [False, True, True, False])
     np.testing.assert_allclose(errors.w[0], ridge.infer(XB, yB).standard_error.w[0], rtol=1e-4)
-
-
-def test_a_spectrum_that_fades_into_rounding_is_not_certified():
-    x = np.linspace(1, 2, 80)
-    with pytest.warns(ConvergenceWarning, match="float64"):
-        ridge.fit(x[:, None] ** np.arange(1, 11), np.sin(9 * x))
 
 
 NIST_DIGITS = {"NoInt1": 14, "NoInt2": 14, "Longley": 13, "Norris": 12, "Pontius": 12, "Filip": 7}

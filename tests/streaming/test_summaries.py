@@ -12,9 +12,7 @@ from jaxlin import ConvergenceWarning, Status, ridge
 from jaxlin._core import slabs
 from jaxlin._engine.ridge import moments
 from jaxlin.estimators import Ridge
-from jaxlin.ridge import _summary
 
-# Every test has these columns, targets and alphas, so that few programs compile.
 D, T = 6, 2
 ALPHAS = np.array([0, 1e-2, 30])
 
@@ -79,12 +77,11 @@ def test_dependent_columns_give_the_rank_and_the_least_norm():
     assert_optimal(fit, wide, y[:4])
 
 
-def test_the_gap_admits_what_the_summary_has_lost():
+def test_nearly_dependent_columns_survive_a_summary():
     X, y = data()
     X[:, 1] = X[:, 0] + 1e-5 * X[:, 1]
-    with pytest.warns(ConvergenceWarning):
-        fit = ridge.fit_summary(in_chunks(X, y), ALPHAS)
-    np.testing.assert_array_equal(fit.status[::2, 0], [Status.PRECISION, Status.CONVERGED])
+    fit = ridge.fit_summary(in_chunks(X, y), ALPHAS)
+    close(fit.model.w[0, 0], ridge_solution(X, y[:, 0], 0)[0], "float32", float32=1e-3)
     best = ridge_objective(*ridge_solution(X, y[:, 0], 0), X, y[:, 0], 0)
     model = fit.model[0, 0]
     assert 1 - best / ridge_objective(model.w, model.b, X, y[:, 0], 0) <= fit.gap[0, 0]
@@ -103,22 +100,26 @@ def test_many_merges_do_not_drift():
     assert_optimal(ridge.fit_summary(summary, ALPHAS), X, y, np.full(20, copies), within=2e-6)
 
 
-def test_chunk_lengths_share_programs():
+def test_chunks_of_any_length_compile_nothing(caplog):
     X, y = data()
-    ridge.summarise(X[:5], y[:5])
-    compiled = _summary._of_rows._cache_size()
-    for length in range(1, 257, 15):
-        ridge.summarise(X[:length], y[:length])
-        ridge.summarise(jax.device_put(X[:length]), y[:length], sample_weight=np.ones(length))
-    assert _summary._of_rows._cache_size() == compiled
+    with jax.log_compiles():
+        for length in range(1, 257, 15):
+            plain = ridge.summarise(X[:length], y[:length])
+            rows, weight = jax.device_put(X[:length]), np.ones(length)
+            assert (
+                plain.merge(ridge.summarise(rows, y[:length], sample_weight=weight)).features == D
+            )
+    assert not [record for record in caplog.records if "ompil" in record.getMessage()]
 
 
 def test_times_survive_float32_one_row_at_a_time():
     X, y = data(60)
     X = X.astype(float)
     X[:, 0], y[:, 0] = 1.7e9 + np.arange(60), np.arange(60) / 2
-    with pytest.warns(ConvergenceWarning, match="float64"):
-        fit = ridge.fit_summary(in_chunks(X, y, edges=range(1, 60)), ALPHAS)
+    fit = ridge.fit_summary(in_chunks(X, y, edges=range(1, 60)), ALPHAS)
+    np.testing.assert_allclose(
+        X @ np.asarray(fit.model.w[0, 0]) + fit.model.b[0, 0].item(), y[:, 0], atol=1e-3
+    )
     np.testing.assert_allclose(fit.model.w[0, 0], [0.5, 0, 0, 0, 0, 0], atol=1e-5)
 
 

@@ -6,7 +6,7 @@ where that matters the rows are read again through the first factor, which recov
 values to the working precision (Fukaya et al., 2020). Those at the level of rounding make up the
 null space, and solutions are kept orthogonal to it, which gives the minimum-norm `w`.
 
-One singular value decomposition of the inverse factor then serves all larger alphas.
+The singular vectors of the inverse factor then serve all larger alphas.
 """
 
 from collections.abc import Callable
@@ -15,9 +15,9 @@ from typing import NamedTuple
 from jax import Array
 
 from jaxlin._arrays import lapack
-from jaxlin._arrays.control import only_if
-from jaxlin._arrays.namespace import xp
-from jaxlin._arrays.precision import divide, epsilon, inner, matmul, rsqrt
+from jaxlin._arrays.control import add_diagonal, only_if
+from jaxlin._arrays.namespace import on_host, xp
+from jaxlin._arrays.precision import divide, epsilon, inner, matmul, rsqrt, sum_squares
 
 # Cholesky serves while its solves lose less than this share, which refinement then removes.
 CHOLESKY_ERROR = 0.02
@@ -25,8 +25,8 @@ CHOLESKY_ERROR = 0.02
 RANK_ROUNDINGS = 8.0
 # A rank is clear when the cut-off is under this share of the smallest singular value kept.
 CLEAR_RANK = 0.02
-# A factor serves larger alphas while its solves for them lose less than this share.
-SPECTRUM_ERROR = 1e-3
+# A factor serves larger alphas while its solves for them lose less than this share, by float type.
+SPECTRUM_ERROR = {4: 1e-3, 8: 1e-9}
 
 
 class Gram(NamedTuple):
@@ -39,7 +39,7 @@ class Gram(NamedTuple):
     noise: Array
     """The squared length that the rounding of the input alone may give each column."""
     cancelled: Array | float = 0.0
-    """Rounding in the diagonal of `matrix` from terms larger than it, which `through` avoids."""
+    """Rounding in the diagonal of `matrix` beyond its own type's, which `through` avoids."""
 
 
 class Factor(NamedTuple):
@@ -51,15 +51,21 @@ class Factor(NamedTuple):
     null: Array
     """Rows that span the null space, orthonormal in their penalised part, then zero rows."""
     error: Array
-    """About the share of a solve that is wrong."""
-    murky: Array
-    """Whether the singular values fade into rounding, so that `null` may hold real directions."""
+    """About the share of a solve that is wrong, at most."""
     singular: Array
     """False if `null` is known to be all zeros."""
+    from_rows: Array
+    """Whether the rows were read again."""
+    null_error: Array
+    """The angle by which `null` is uncertain. Beyond `CLEAR_RANK`, it may hold real directions."""
 
     def diagonal(self, alpha: Array) -> Array:
         """`(K,)` to `(K, m)`."""
         return 1 + xp.maximum(alpha - self.alpha, 0)[:, None] * self.spectrum[None]
+
+    def inverse_diagonal(self, alpha: Array) -> Array:
+        """The diagonal of each alpha's inverse, outside the null space."""
+        return matmul(1 / self.diagonal(alpha), self.basis**2)
 
     def solve(self, alpha: Array, vectors: Array) -> Array:
         """Solve outside the null space, for `(K,)` alphas and `(K, T, m)` right-hand sides."""
@@ -71,77 +77,108 @@ class Factor(NamedTuple):
 
         return only_if(self.singular, project, xp.zeros_like(vectors))
 
+    def spectrum_error(self, alpha: Array) -> Array:
+        """What a solve loses by its distance from the factor's own alpha."""
+        growth = self.diagonal(alpha).max(axis=1)
+        return epsilon(alpha.dtype) * (growth if _may_square(alpha) else xp.sqrt(growth))
+
     def serves(self, alpha: Array) -> Array:
-        growth = xp.sqrt(self.diagonal(alpha).max(axis=1))
-        return (alpha >= self.alpha) & ~(epsilon(alpha.dtype) * growth > SPECTRUM_ERROR)
+        too_far = self.spectrum_error(alpha) > SPECTRUM_ERROR[alpha.dtype.itemsize]
+        return (alpha >= self.alpha) & ~too_far
+
+
+def cholesky_factor(gram: Gram, alpha: Array, jitter: float = 0.0) -> Factor:
+    """The usual route alone. Its `error` is NaN if it fails."""
+    squares, penalty = xp.diagonal(gram.matrix), alpha * gram.penalised
+    empty = squares == 0
+    scale = rsqrt(xp.where(empty, 1, squares + penalty))
+    unit = _inverse_cholesky(gram.matrix, scale, xp.where(empty, 1, penalty * scale**2) + jitter)
+    extra = xp.where(empty, 0, (CHOLESKY_ERROR * gram.noise + gram.cancelled) * scale**2)
+    error = inner(sum_squares(unit.T), epsilon(alpha.dtype) + extra)
+    basis, null = unit * xp.where(empty, 0, scale)[None], _diagonal(empty.astype(alpha.dtype))
+    zero = xp.zeros_like(alpha)
+    return Factor(basis, xp.zeros_like(scale), alpha, null, error, empty.any(), zero > 0, zero)
 
 
 def factorise(
-    gram: Gram, alpha: Array, *, many: bool, exact: bool = True, thorough: bool = False
+    gram: Gram, alpha: Array, *, many: bool, exact: bool = True, tolerated: float = CHOLESKY_ERROR
 ) -> Factor:
     """Factorise at `alpha`, and with `many` for the larger alphas too.
 
-    Without `exact`, jitter stands in for the second route: enough for a preconditioner. With
-    `thorough` the second route is always taken, for a caller that uses the factor unrefined.
+    The rows are read again if Cholesky's error is more than is `tolerated`. Without `exact`,
+    jitter stands in for that: enough for a preconditioner.
     """
-    eps, size = epsilon(alpha.dtype), len(gram.matrix)
-    # An SVD can loop for ever on infinity. The caller's certificate shows the failure.
-    finite = xp.isfinite(xp.diagonal(gram.matrix).sum())
-    squares, penalty = xp.where(finite, xp.diagonal(gram.matrix), 0), alpha * gram.penalised
-    empty = squares == 0
-    scale = rsqrt(xp.where(empty, 1, squares + penalty))
-    added = xp.where(empty, 1, penalty * scale**2) + (0 if exact else _jitter(size, eps))
-    unit = _inverse_cholesky(gram.matrix * xp.outer(scale, scale) + _diagonal(added))
-    rounding = eps + (CHOLESKY_ERROR * gram.noise + gram.cancelled) * scale**2 * ~empty
-    error = inner(xp.sum(unit**2, axis=0), rounding)
-    basis, null = unit * xp.where(empty, 0, scale)[None], _diagonal(empty.astype(alpha.dtype))
-    factor = Factor(basis, xp.zeros_like(scale), alpha, null, error, xp.array(False), empty.any())
     if exact:
-        needed = ~(error <= CHOLESKY_ERROR) | thorough
-
-        def from_rows(_: Factor) -> Factor:
-            return _from_rows(gram._replace(matrix=xp.where(finite, gram.matrix, 0)), alpha)
-
-        factor = only_if(needed, from_rows, factor)
+        factor = cholesky_factor(gram, alpha)
+        factor = only_if(~(factor.error <= tolerated), lambda _: _from_rows(gram, alpha), factor)
     else:
-        factor = factor._replace(basis=xp.where(xp.isfinite(error), basis, _diagonal(scale)))
-    if not many:
-        return factor
-    rotation, values, _ = lapack.svd(xp.nan_to_num(factor.basis * gram.penalised[None]))
-    return factor._replace(basis=matmul(rotation.T, factor.basis), spectrum=values**2)
+        factor = cholesky_factor(gram, alpha, _jitter(len(gram.matrix)) * epsilon(alpha.dtype))
+        squares = xp.diagonal(gram.matrix)
+        scale = rsqrt(xp.where(squares > 0, squares + alpha * gram.penalised, 1))
+        basis = xp.where(xp.isfinite(factor.error), factor.basis, _diagonal(scale))
+        factor = factor._replace(basis=basis)
+    return with_spectrum(gram, factor) if many else factor
+
+
+def with_spectrum(gram: Gram, factor: Factor) -> Factor:
+    """Turn the basis so that it serves larger alphas too."""
+    # An SVD can loop for ever on infinity. The caller's certificate shows the failure.
+    root = xp.where(xp.isfinite(factor.basis.sum()), factor.basis, 0) * gram.penalised[None]
+    if _may_square(factor.alpha):
+        spectrum, rotation = lapack.eigh(inner(root, root))
+    else:
+        rotation, values, _ = lapack.svd(root)
+        spectrum = values**2
+    return factor._replace(basis=matmul(rotation.T, factor.basis), spectrum=xp.maximum(spectrum, 0))
+
+
+def _may_square(alpha: Array) -> bool:
+    """Float64 has the digits for eigenvalues, which take under half the time of singular values."""
+    return alpha.dtype.itemsize == 8
 
 
 def count_rank(gram: Gram, factor: Factor) -> Array:
     """The rank of `G`: from the null space if that was found, else as far as `G` resolves it."""
     size, squares = len(gram.matrix), xp.diagonal(gram.matrix)
+
+    def count_unresolved(_: Array) -> Array:
+        scale = divide(1, xp.sqrt(squares))
+        rounding = epsilon(scale.dtype) + gram.cancelled * scale**2
+        jitter = 4 * _jitter(size) * rounding + gram.noise * scale**2
+        # Each eigenvalue well under the jitter adds 1 to this sum, and each well over it nothing.
+        inverse = _inverse_cholesky(gram.matrix, scale, jitter)
+        return xp.round(inner(sum_squares(inverse.T), jitter)).astype(xp.int32)
+
+    # Likewise each null direction adds 1 to this one.
+    penalty_share = factor.alpha * inner(sum_squares(factor.basis.T), gram.penalised)
     nullity = (factor.null != 0).any(axis=1).sum(dtype=xp.int32)
-    scale = divide(1, xp.sqrt(squares))
-    jitter = 4 * _jitter(size, epsilon(scale.dtype))
-    unit = gram.matrix * scale[:, None] * scale[None] + _diagonal(jitter + 0 * scale)
-    # Each eigenvalue well under the jitter adds 1 to this sum, and each well over it nothing.
-    unresolved = xp.round(jitter * xp.sum(_inverse_cholesky(unit) ** 2)).astype(xp.int32)
-    known = (factor.alpha == 0) | (factor.error >= CHOLESKY_ERROR)
-    return size - xp.where(known, nullity, unresolved)
+    return size - only_if(~(penalty_share < 0.9), count_unresolved, nullity)
 
 
-def _jitter(size: int, eps: float) -> float:
-    """Enough to make a rounded Gram matrix of unit columns positive definite."""
-    return eps * (8 + size / 4)
+def _jitter(size: int) -> float:
+    """Enough roundings to make a Gram matrix of unit columns positive definite."""
+    return 8 + size / 4
 
 
 def _diagonal(entries: Array) -> Array:
-    return xp.where(xp.eye(len(entries), dtype=bool), entries[None], 0)
+    return (
+        xp.diag(entries)
+        if on_host()
+        else xp.where(xp.eye(len(entries), dtype=bool), entries[None], 0)
+    )
 
 
-def _inverse_cholesky(matrix: Array) -> Array:
-    return lapack.invert_lower(lapack.cholesky(matrix))
+def _inverse_cholesky(matrix: Array, scale: Array, added: Array) -> Array:
+    unit = add_diagonal(matrix * xp.outer(scale, scale), added)
+    return lapack.invert_lower(lapack.cholesky(unit))
 
 
 def _from_rows(gram: Gram, alpha: Array) -> Factor:
     """A factor to the accuracy of a QR factorisation of `Z`."""
-    eps, squares = epsilon(alpha.dtype), xp.diagonal(gram.matrix)
+    matrix = xp.where(xp.isfinite(xp.trace(gram.matrix)), gram.matrix, 0)
+    eps, squares = epsilon(alpha.dtype), xp.diagonal(matrix)
     scale = rsqrt(xp.where(squares == 0, 1, squares))
-    values, vectors = lapack.eigh(gram.matrix * scale[:, None] * scale[None])
+    values, vectors = lapack.eigh(matrix * scale[:, None] * scale[None])
     lengths = xp.sqrt(xp.maximum(values, 0) + eps * xp.maximum(values[-1], 1))
     second = gram.through(vectors.T * scale[None] / lengths[:, None])
     values, turn = lapack.eigh(xp.where(xp.isfinite(xp.trace(second)), second, 0))
@@ -151,24 +188,29 @@ def _from_rows(gram: Gram, alpha: Array) -> Factor:
     rounding = RANK_ROUNDINGS * eps * xp.maximum(singular[0], 1)
     cutoff = rounding + xp.sqrt(inner(directions**2, gram.noise * scale**2 * (squares > 0)))
     lost = singular <= cutoff
-    null = xp.where(lost[:, None], directions, 0)
+    null, inverse = xp.where(lost[:, None], directions, 0), xp.where(lost, 0, 1 / singular)
     # Rounding gives every column a share in the null space, which a tiny column would magnify.
-    blur = xp.where(lost, cutoff, 0).max() / xp.where(lost, xp.inf, singular).min()
-    involved = xp.linalg.norm(null, axis=0) > xp.minimum(blur, eps**0.5)
-    null = _orthonormal_rows(null * (scale * involved * gram.penalised)[None], lost)
+    left = xp.where(lost, xp.minimum(cutoff, rounding + 4 * singular), 0).max()
+    stray = xp.minimum(left * xp.sqrt(sum_squares(directions.T, inverse**2)), xp.sqrt(left))
+    involved = (xp.linalg.norm(null, axis=0) > stray) * gram.penalised
+    null = _orthonormal_rows(null * (scale * involved)[None], lost, -scale) * involved[None]
 
-    pinned = _orthonormal_rows(null * scale[None], (null != 0).any(axis=1))
+    pinned = _orthonormal_rows(null * scale[None], (null != 0).any(axis=1), -scale)
     kept = xp.where(lost[:, None], 0, singular[:, None] * directions)
     stacked = xp.concatenate([kept, pinned, _diagonal(xp.sqrt(alpha) * gram.penalised * scale)])
-    basis = lapack.invert_lower(lapack.qr(stacked)[1].T) * scale[None]
+    basis = lapack.invert_lower(lapack.triangle(stacked).T) * scale[None]
     # The unpenalised bias moves with each null vector, so that the scores stay the same.
-    bias = (1 - gram.penalised) * scale**2
-    null -= matmul(null, gram.matrix) * bias[None]
+    null -= matmul(null, matrix) * ((1 - gram.penalised) * scale**2)[None]
     error = xp.asarray(CHOLESKY_ERROR, alpha.dtype)
-    return Factor(basis, xp.zeros_like(scale), alpha, null, error, blur > CLEAR_RANK, lost.any())
+    angle = xp.where(lost, cutoff, 0).max() * inverse.max()
+    return Factor(basis, xp.zeros_like(scale), alpha, null, error, lost.any(), error > 0, angle)
 
 
-def _orthonormal_rows(rows: Array, used: Array) -> Array:
-    """An orthonormal basis for the `used` rows, in the leading rows of the result."""
-    basis = lapack.qr(rows[xp.argsort(~used)].T)[0].T
+def _orthonormal_rows(rows: Array, used: Array, key: Array) -> Array:
+    """An orthonormal basis for the `used` rows, in the leading rows of the result.
+
+    Householder QR keeps small columns accurate only if the large ones come first, as by `key`.
+    """
+    order = xp.argsort(xp.where((rows != 0).any(axis=0), key, xp.inf))
+    basis = lapack.qr(rows[xp.argsort(~used)].T[order])[0][xp.argsort(order)].T
     return xp.where((xp.arange(len(rows)) < used.sum())[:, None], basis, 0)

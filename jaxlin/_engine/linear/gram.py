@@ -1,10 +1,11 @@
 """The weighted Gram matrix of a design's columns, in one pass over blocks of rows."""
 
 import itertools
+from typing import Any
 
 from jax import Array
 
-from jaxlin._arrays.control import take
+from jaxlin._arrays.control import take, take_slice
 from jaxlin._arrays.namespace import answer_type, on_host, xp
 from jaxlin._arrays.precision import epsilon, inner, matmul
 from jaxlin._arrays.rows import fold_blocks, fold_chosen, gram_block
@@ -29,6 +30,8 @@ def _upper_tiles(rows: Array) -> list[Array]:
 
 
 def _mirror(tiles: list[Array], size: int) -> Array:
+    if len(tiles) == 1:
+        return tiles[0]
     places = range(len(_panels(size)))
     upper = dict(zip(itertools.combinations_with_replacement(places, 2), tiles, strict=True))
     return xp.block([[upper[i, j] if i <= j else upper[j, i].T for j in places] for i in places])
@@ -36,30 +39,64 @@ def _mirror(tiles: list[Array], size: int) -> Array:
 
 def column_gram(design: Design, weight: Array, *, few_rows: bool = False) -> Gram:
     """`Σ weight x xᵀ`. With `few_rows`, only rows of positive weight are read."""
-    root = xp.sqrt(weight)
+    if not few_rows:
+        return normal_equations(design, weight, xp.zeros((0, len(weight)), weight.dtype))[0]
 
     def through(transform: Array | None) -> Array:
-        def add(total: list[Array], rows: Array) -> list[Array]:
-            tiles = _upper_tiles(rows if transform is None else inner(rows, transform))
-            return [old + new for old, new in zip(total, tiles, strict=True)]
-
-        def add_all(total: list[Array], design: Design, root: Array) -> list[Array]:
-            def add_block(total: list[Array], start: Array, fresh: Array) -> list[Array]:
-                return add(total, design.block(start, window(root, start, fresh)))
-
-            size = max(block_rows(design.width), LEAST_BLOCK)
-            return fold_blocks(add_block, total, len(root), size)
-
         def add_few(total: list[Array], design: Design, root: Array) -> list[Array]:
             def add_rows(total: list[Array], index: Array, real: Array) -> list[Array]:
-                return add(total, design.rows(index, real) * take(root, index)[:, None])
+                rows = design.rows(index, real) * take(root, index)[:, None]
+                return _add(total, rows, transform)
 
             return fold_chosen(add_rows, total, root > 0, gram_block(design.width))
 
-        zeros = _upper_tiles(xp.zeros((0, design.width), weight.dtype))
-        return _mirror(design.fold(add_few if few_rows else add_all, zeros, root), design.width)
+        return _mirror(design.fold(add_few, _no_rows(design), xp.sqrt(weight)), design.width)
 
-    noise = design.extend(
-        weight.sum() * (epsilon(answer_type(weight.dtype)) * design.shift) ** 2, 0
-    )
-    return Gram(through(None), through, design.penalised, noise)
+    return Gram(through(None), through, design.penalised, _noise(design, weight))
+
+
+def normal_equations(
+    design: Design, weight: Array, y: Array, *, narrow: bool = False
+) -> tuple[Gram, Array]:
+    """`Σ weight x xᵀ` and, from the same pass, `Σ weight y x` for each row of `y`.
+
+    With `narrow`, the host multiplies each block in the float type of `X`.
+    """
+    size = max(block_rows(design.width), LEAST_BLOCK)
+
+    def sums(transform: Array | None, y: Array) -> tuple[Array, Array]:
+        def add_rows(totals: Any, design: Design, root: Array, y: Array) -> Any:
+            def add_block(totals: Any, start: Array, fresh: Array) -> Any:
+                scale = window(root, start, fresh)
+                rows = design.block(start, scale, narrow=narrow and transform is None)
+                targets = take_slice(y, start, len(fresh), axis=1)
+                if not (on_host() and (scale == 1).all()):
+                    targets = targets * scale[None]
+                pull = matmul(xp.asarray(targets, rows.dtype), rows)
+                return _add(totals[0], rows, transform), totals[1] + pull
+
+            return fold_blocks(add_block, totals, len(root), size)
+
+        zeros = _no_rows(design), xp.zeros((len(y), design.width), weight.dtype)
+        tiles, pull = design.fold(add_rows, zeros, xp.sqrt(weight), y)
+        return _mirror(tiles, design.width), pull
+
+    matrix, pull = sums(None, y)
+    cancelled = epsilon(design.X.dtype) * xp.diagonal(matrix) if narrow else 0.0
+    noise = _noise(design, weight)
+    return Gram(matrix, lambda T: sums(T, y[:0])[0], design.penalised, noise, cancelled), pull
+
+
+def _no_rows(design: Design) -> list[Array]:
+    return _upper_tiles(xp.zeros((0, design.width), design.shift.dtype))
+
+
+def _add(total: list[Array], rows: Array, transform: Array | None) -> list[Array]:
+    tiles = _upper_tiles(rows if transform is None else inner(rows, transform))
+    for place, tile in enumerate(tiles):
+        total[place] += tile
+    return total
+
+
+def _noise(design: Design, weight: Array) -> Array:
+    return design.extend(weight.sum() * (epsilon(answer_type(weight.dtype)) * design.shift) ** 2, 0)

@@ -4,14 +4,16 @@ All alphas and targets advance together, so a step costs one product with `X` an
 transpose. The iteration runs on the shorter side: on the rows when the data is wide.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 from jax import Array
 
 from jaxlin._arrays.control import while_loop
-from jaxlin._arrays.namespace import xp
+from jaxlin._arrays.namespace import answer_type, xp
 from jaxlin._arrays.precision import along, divide, epsilon
 from jaxlin._core.design import Design
+from jaxlin._engine.linear.conjugate_gradients import conjugate_gradients
 from jaxlin._engine.linear.kernel import CentredRows
 from jaxlin._engine.linear.whitening import diagonal_curvature
 
@@ -57,7 +59,7 @@ class IterativeFactor(NamedTuple):
     def null_part(self, vectors: Array) -> Array:
         return xp.zeros_like(vectors)
 
-    def _times(self, alpha: Array, vectors: Array) -> Array:
+    def times(self, alpha: Array, vectors: Array) -> Array:
         design, penalty = self.design, alpha[:, None, None] * vectors
         if self.rows is not None:
             return self.rows.scores(self.rows.combine(vectors)) + penalty
@@ -72,26 +74,10 @@ class IterativeFactor(NamedTuple):
         # Working at unit length keeps the solve linear, however large or small its input.
         length = abs(vectors).max(axis=-1, keepdims=True)
         wanted = divide(vectors, length)
-
-        first = _dot(wanted, scale * wanted)
-
-        def step(search: _Search) -> _Search:
-            image = self._times(alpha, search.direction)
-            bend = _dot(search.direction, image)
-            active = search.active & (bend > 0)
-            stride = xp.where(active, divide(search.size, bend), 0)
-            residual = search.residual - stride * image
-            size = _dot(residual, scale * residual)
-            active &= size > self.error**2 * first
-            direction = xp.where(
-                active, scale * residual + divide(size, search.size) * search.direction, 0
-            )
-            solution = search.solution + stride * search.direction
-            return _Search(solution, residual, direction, size, active, search.steps + 1)
-
-        start = _Search(0 * wanted, wanted, scale * wanted, first, first > 0, xp.int32(0))
-        last = while_loop(_running, step, start)
-        return last.solution * length
+        found = conjugate_gradients(
+            partial(self.times, alpha), lambda v: scale * v, wanted, self.error**2, STEP_LIMIT
+        )
+        return found * length
 
     def solve_together(self, alpha: Array, vectors: Array) -> Array:
         """Solve on the rows' side for `(1, T, n)` vectors that all alphas share.
@@ -107,7 +93,7 @@ class IterativeFactor(NamedTuple):
                 state.last,
                 state.ratios,
             )
-            image = self._times(least, search.direction)
+            image = self.times(least, search.direction)
             stride = xp.where(search.active, divide(search.size, _dot(search.direction, image)), 0)
             residual = search.residual - stride * image
             size = _dot(residual, residual)
@@ -136,8 +122,17 @@ class IterativeFactor(NamedTuple):
 
 
 def iterative_factor(
-    design: Design, weight: Array, rows: CentredRows | None, alpha: Array
+    design: Design, weight: Array, rows: CentredRows | None, alpha: Array, *, quick: bool
 ) -> IterativeFactor:
     # 1.4e-5 in float32 and 1e-11 in float64: as far as the iteration's own rounding allows.
-    error = xp.asarray(epsilon(alpha.dtype) ** 0.7, alpha.dtype)
+    error = xp.asarray(
+        epsilon(answer_type(alpha.dtype) if quick else alpha.dtype) ** 0.7, alpha.dtype
+    )
     return IterativeFactor(design, weight, rows, alpha, error)
+
+
+def least_curvature(design: Design, weight: Array, alpha: Array) -> Array:
+    """The penalty bounds it from below. Without one, rounding limits what can be seen."""
+    total, eps = weight.sum(), epsilon(answer_type(weight.dtype))
+    least = xp.where(alpha[:, None] > 0, alpha[:, None], eps * total * design.variance[None])
+    return design.extend(xp.where(least > 0, least, xp.inf), total)

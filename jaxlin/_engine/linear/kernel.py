@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 from jax import Array
 
-from jaxlin._arrays.matrix import Matrix, combine_rows, times_rows
-from jaxlin._arrays.namespace import xp
-from jaxlin._arrays.precision import along, epsilon, inner, matmul
+from jaxlin._arrays.matrix import BLOCK_ENTRIES, Matrix, combine_rows, times_rows
+from jaxlin._arrays.namespace import on_host, xp
+from jaxlin._arrays.precision import along, epsilon, inner, matmul, sum_squares
 from jaxlin._arrays.sharded import entries, is_split
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.design import Design
 from jaxlin._engine.linear.factor import Gram
+from jaxlin._engine.linear.gram import LEAST_BLOCK
 
 
 def is_wide(X: Matrix) -> bool:
@@ -21,14 +22,37 @@ def is_wide(X: Matrix) -> bool:
 class Kernel(NamedTuple):
     """What all weightings of the same rows share."""
 
-    rows: Array
-    """`X - shift`, with zeros for the rows that have no weight."""
+    rows: Array | None
+    """`X - shift`, with zeros for the rows that have no weight. None spares that copy."""
     products: Array
 
 
 def make_kernel(design: Design, weight: Array) -> Kernel:
     rows = xp.where(weight[:, None] > 0, entries(design.X) - design.shift[None], 0)
     return Kernel(rows, inner(rows, rows))
+
+
+def quick_kernel(
+    X: Matrix, weight: Array, *, intercept: bool, narrow: bool
+) -> tuple[Design, Kernel]:
+    """`describe` and `make_kernel` together, for columns whose means do not dwarf their spread.
+
+    The host takes a block of columns at a time, and with `narrow` in the float type of `X`.
+    """
+    X, dtype = entries(X), X.dtype if narrow else weight.dtype
+    share, live = (weight / weight.sum()).astype(dtype), weight[:, None] > 0
+    size = max(BLOCK_ENTRIES // len(X), LEAST_BLOCK) if on_host() else X.shape[1]
+    products, means, variances = xp.zeros((len(X), len(X)), weight.dtype), [], []
+    for start in range(0, X.shape[1], size):
+        rows = xp.asarray(X[:, start : start + size], dtype)
+        means.append(matmul(share, rows) if intercept else xp.zeros_like(rows[0]))
+        rows = rows - means[-1][None]
+        rows = rows if on_host() and live.all() else xp.where(live, rows, 0)
+        variances.append(sum_squares(rows.T, share))
+        products += inner(rows, rows)
+    shift, variance = (xp.concatenate(parts).astype(weight.dtype) for parts in (means, variances))
+    design = Design(X, shift, xp.full_like(shift, xp.inf), variance, intercept)
+    return design, Kernel(None if on_host() else rows, products)
 
 
 class CentredRows(NamedTuple):
@@ -45,7 +69,8 @@ class CentredRows(NamedTuple):
 
     @property
     def _rows(self) -> Matrix:
-        return self.design.X if self.kernel is None else self.kernel.rows
+        uncopied = self.kernel is None or self.kernel.rows is None
+        return self.design.X if uncopied else self.kernel.rows  # type: ignore[union-attr]
 
     def centre(self, vectors: Array) -> Array:
         return vectors - inner(vectors, self.constant)[..., None] * along(self.constant, vectors)
@@ -80,5 +105,6 @@ class CentredRows(NamedTuple):
 
 def centred_rows(design: Design, weight: Array, kernel: Kernel | None) -> CentredRows:
     share = weight / weight.sum() * design.intercept
-    offset = design.combine(share) if kernel is None else combine_rows(share, kernel.rows)
+    copy = None if kernel is None else kernel.rows
+    offset = design.combine(share) if copy is None else combine_rows(share, copy)
     return CentredRows(design, kernel, xp.sqrt(weight), offset[: design.features], xp.sqrt(share))

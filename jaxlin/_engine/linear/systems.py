@@ -35,6 +35,21 @@ class Saddle(NamedTuple):
     beta: Array
 
 
+def solve_tall_saddle(
+    design: Design, weight: Array, factor: AnyFactor, alpha: Array, g: Array, h: Array
+) -> Saddle:
+    """The saddle system for `alpha · beta`, with `g` likewise scaled, by the normal equations.
+
+    That is, `alpha · penalised · theta - Zᵀ beta = g` and `Z theta + S⁻¹ beta = h`. The null space
+    counts only where `alpha` is positive.
+    """
+    weight, null = along(weight, h), factor.null_part(g)
+    free = g - along(design.penalised, null) * null
+    theta = factor.solve(alpha, free + design.combine(weight * h))
+    beta = xp.where(weight > 0, weight * (h - design.scores(theta)), 0)
+    return Saddle(theta + divide(1, alpha)[:, None, None] * null, beta)
+
+
 def solve_wide_saddle(
     design: Design, rows: CentredRows, factor: AnyFactor, alpha: Array, g: Array, h: Array
 ) -> Saddle:
@@ -42,9 +57,9 @@ def solve_wide_saddle(
     total, root = xp.sum(rows.root**2), rows.root[None, None]
     pull = design.bias(g)[..., None]
     free = g[..., : design.features] - pull * rows.offset[None, None]
-    wanted = rows.centre(root * h - rows.scores(free))
-    null = factor.null_part(wanted)
-    scaled = rows.centre(factor.solve(alpha, wanted - null))
+    # Scores have no part in the null space but their rounding, which a small alpha would magnify.
+    null = factor.null_part(rows.centre(root * h))
+    scaled = rows.centre(factor.solve(alpha, rows.centre(root * h - null - rows.scores(free))))
     w = free + rows.combine(scaled)
     bias = (inner(h, rows.root**2) + alpha[:, None] * pull[..., 0]) / total - inner(w, rows.offset)
     # Rows that repeat one another but disagree have duals that cancel in `w`.

@@ -12,7 +12,7 @@ from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import inner, matmul, rsqrt
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.design import Design
-from jaxlin._engine.linear.factor import Gram, factorise
+from jaxlin._engine.linear.factor import factorise
 from jaxlin._engine.linear.gram import column_gram
 from jaxlin._engine.linear.row_space import row_space
 
@@ -46,17 +46,10 @@ def diagonal_curvature(design: Design, damping: Array) -> Array:
     return design.extend(xp.where(curvature > 0, curvature, 1), 1)
 
 
-def whiten(
-    design: Design, weight: Array, damping: Array, *, exact: bool = False, gram: Gram | None = None
-) -> Whitening:
-    """`exact` also whitens the directions that are nearly collinear, at a further pass's cost.
-
-    `gram` is that of the weighted columns, if the caller has it.
-    """
+def whiten(design: Design, weight: Array, damping: Array) -> Whitening:
     if is_matrix_free(design.X):
         return Whitening(None, rsqrt(diagonal_curvature(design, damping)))
-    space, total = row_space(design, weight), weight.sum()
-    if gram is None:
-        gram, total = column_gram(space.design, weight / total), xp.ones_like(total)
-    factor = factorise(gram, total * damping.min(), many=len(damping) > 1, exact=exact)
-    return Whitening(space.lift(factor.basis), xp.sqrt(total / factor.diagonal(total * damping)))
+    space = row_space(design, weight)
+    gram = column_gram(space.design, weight / weight.sum())
+    factor = factorise(gram, damping.min(), many=len(damping) > 1, exact=False)
+    return Whitening(space.lift(factor.basis), rsqrt(factor.diagonal(damping)))

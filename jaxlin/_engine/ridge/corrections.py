@@ -1,4 +1,7 @@
-"""One step of iterative refinement for ridge: the residual from the rows, then a solve."""
+"""One step of iterative refinement for ridge: the residual from the rows, then a solve.
+
+Each takes the last estimate, or None to start from zero.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,16 +10,18 @@ from typing import Any, NamedTuple
 from jax import Array
 
 from jaxlin._arrays.control import only_if, take_slice
-from jaxlin._arrays.namespace import xp
-from jaxlin._arrays.precision import divide, epsilon, inner, matmul
+from jaxlin._arrays.namespace import answer_type, on_host, xp
+from jaxlin._arrays.precision import divide, epsilon, inner, matmul, sum_squares
 from jaxlin._arrays.rows import fold_blocks
 from jaxlin._core.design import Design, block_rows, window
-from jaxlin._engine.linear.factor import Factor
-from jaxlin._engine.linear.iterative import IterativeFactor
-from jaxlin._engine.ridge.system import System
+from jaxlin._engine.linear.factor import CLEAR_RANK, Factor
+from jaxlin._engine.linear.iterative import IterativeFactor, least_curvature
+from jaxlin._engine.ridge.system import Centred, System
 
 # A gain within this many roundings of the objective is not worth another step.
 NEGLIGIBLE = 256.0
+# A lane's `w` is accurate if its estimated error is within this share of its length.
+W_TOLERANCE = 3e-3
 # Rows in a block of residuals: fewer would make the products inefficient.
 LEAST_BLOCK = 512
 
@@ -28,13 +33,10 @@ class Estimate(NamedTuple):
     objective: Array
     gain: Array
     """What the last correction took off the objective."""
+    moved: Array
+    """The squared distance by which it moved `w`."""
     unreachable: Array
-    """What directions lost to rounding might take off it."""
-
-
-def objective_floor(y: Array, weight: Array) -> Array:
-    """The rounding level of the zero model's objective. A perfect fit's gap is relative to it."""
-    return epsilon(y.dtype) * inner(xp.where(weight[None] > 0, y, 0) ** 2, weight)
+    """What directions lost to rounding might take off the objective."""
 
 
 def fold_residuals(
@@ -44,22 +46,35 @@ def fold_residuals(
     y: Array,
     weight: Array,
     theta: Array,
+    *,
+    narrow: bool = False,
 ) -> Any:
     """Call `step(carry, start, rows, weight, residual)` on each block of one device's rows."""
-    size = max(block_rows(max(design.width, theta[..., 0].size)), LEAST_BLOCK)
+    size = block_rows(max(design.width, theta[..., 0].size))
+    # A few lanes are limited by memory, so their blocks must stay in the cache.
+    size = size if on_host() and theta[..., 0].size < 16 else max(size, LEAST_BLOCK)
+    theta = theta.astype(design.X.dtype) if narrow else theta
 
     def on_block(carry: Any, start: Array, fresh: Array) -> Any:
-        rows = design.block(start, take_slice(weight, start, len(fresh)) > 0)
-        residual = take_slice(y, start, len(fresh), axis=1)[None] - inner(theta, rows)
-        return step(carry, start, rows, window(weight, start, fresh), residual)
+        rows = design.block(start, take_slice(weight, start, len(fresh)) > 0, narrow=narrow)
+        targets = xp.asarray(take_slice(y, start, len(fresh), axis=1), rows.dtype)
+        return step(
+            carry, start, rows, window(weight, start, fresh), targets[None] - inner(theta, rows)
+        )
 
     return fold_blocks(on_block, carry, len(weight), size)
 
 
-def _tall_correction(
-    system: System, factor: Factor, y: Array, old: Estimate, *, at_zero: bool = False
-) -> Estimate:
-    theta, alpha = old.theta, system.alpha[:, None]
+def _takes_null_as_exact(system: System, alpha: Array) -> Array:
+    """Whether a direction that shows no sign of being real counts as exactly null.
+
+    Float32 hides directions that are real in the data, and a positive alpha gives those a weight.
+    """
+    return (alpha == 0) | (system.weight.dtype.itemsize == 8)
+
+
+def _tall_correction(system: System, factor: Factor, y: Centred, old: Estimate | None) -> Estimate:
+    design, alpha = system.design, system.alpha[:, None]
 
     def add_block(
         sums: tuple[Array, Array], _: Array, rows: Array, weight: Array, residual: Array
@@ -67,100 +82,134 @@ def _tall_correction(
         weighted = weight[None, None] * residual
         return sums[0] + matmul(weighted, rows), sums[1] + xp.sum(weighted * residual, axis=-1)
 
-    if at_zero:
-        # One plain product serves all alphas. Refinement removes its extra rounding.
-        weighted = system.weight[None] * y
-        pull, loss = system.design.combine(weighted)[None], xp.sum(weighted * y, axis=-1)[None]
+    if old is None:
+        assert system.pull is not None
+        downhill, objective = system.pull[None], y.spread[None]
     else:
-        add_rows = partial(fold_residuals, add_block, theta=theta)
-        pull, loss = system.design.fold(add_rows, (0 * theta, 0 * theta[..., 0]), y, system.weight)
-    w = theta * system.design.penalised[None, None]
-    downhill = pull - alpha[..., None] * w
+        add_rows = partial(fold_residuals, add_block, theta=old.theta)
+        zeros = xp.zeros_like(old.theta), xp.zeros_like(old.gain)
+        pull, loss = design.fold(add_rows, zeros, y.y, system.weight)
+        w = old.theta * design.penalised[None, None]
+        downhill, objective = pull - alpha[..., None] * w, loss + alpha * sum_squares(w)
     step = factor.solve(system.alpha, downhill)
-    gain = abs(xp.sum(step * downhill, axis=-1))
-    lost = xp.sum(inner(downhill, factor.null) ** 2, axis=-1)
-    unreachable = xp.where(factor.murky, divide(lost, alpha, xp.inf), 0)
-    objective = loss + alpha * xp.sum(w**2, axis=-1) - gain
-    return Estimate(theta + step, old.scaled, objective, gain, unreachable)
-
-
-def _wide_correction(
-    system: System, factor: Factor, y: Array, old: Estimate, *, at_zero: bool = False
-) -> Estimate:
-    design, rows, alpha = system.design, system.rows, system.alpha[:, None]
-    assert rows is not None
-    w = old.theta[..., : design.features]
-    residual = rows.centre(rows.root[None, None] * y[None] - (0 if at_zero else rows.scores(w)))
-    # Rows that repeat one another but disagree leave a residual that no `w` removes.
-    null = xp.broadcast_to(factor.null_part(residual), old.scaled.shape)
-    known = old.scaled if at_zero else old.scaled - factor.null_part(old.scaled)
-    unmet = residual - null - alpha[..., None] * known
-    step = rows.centre(factor.solve(system.alpha, unmet))
-    w = w + rows.combine(step)
-    scaled = known + step
-    gain = xp.sum(unmet**2, axis=-1)
-    objective = xp.sum(null**2 + (alpha[..., None] * scaled) ** 2, axis=-1) + alpha * xp.sum(
-        w**2, axis=-1
-    )
+    gain = abs(xp.vecdot(step, downhill) if on_host() else xp.sum(step * downhill, axis=-1))
 
     def measure_unreachable(_: Array) -> Array:
-        pull = rows.combine(null) ** 2
-        # Large columns can drown small ones, so see what any one column could still explain.
-        alone = divide(pull, system.weight.sum() * design.variance[None, None]).max(axis=-1)
-        bound = divide(pull.sum(axis=-1), alpha, xp.inf)
-        return xp.where(factor.murky, bound, xp.minimum(bound, len(rows.root) * alone))
+        assert system.gram is not None
+        share = xp.sqrt(system.weight.max() / system.weight.sum())
+        rounding = (2 * epsilon(alpha.dtype)) ** 2 * share * xp.diagonal(system.gram.matrix)
+        noise = inner(factor.null**2, rounding + system.gram.noise)
+        noise = xp.sqrt(xp.maximum(objective, y.floor[None])[..., None] * noise[None, None])
+        slope = abs(inner(downhill, factor.null))
+        unseen = (slope <= noise).all(axis=-1) & (factor.null_error <= CLEAR_RANK)
+        bound = divide(sum_squares(slope + noise), alpha, xp.inf)
+        return xp.where(unseen & _takes_null_as_exact(system, alpha), 0, bound)
 
-    unreachable = only_if(null.any(), measure_unreachable, 0 * gain)
-    theta = _with_bias(system, y, w)
-    return Estimate(
-        theta, scaled + divide(1, alpha)[..., None] * null, objective, gain, unreachable
+    if system.quick:
+        # Only a column whose squares are all zero is null here, and they may have underflowed.
+        lost = inner(abs(downhill), xp.diagonal(factor.null)) > 0
+        unreachable = xp.where(lost, xp.inf, xp.zeros_like(gain))
+    else:
+        unreachable = only_if(factor.singular, measure_unreachable, xp.zeros_like(gain))
+    theta, moved = (
+        step if old is None else old.theta + step,
+        sum_squares(step[..., : design.features]),
     )
+    return Estimate(theta, step[..., :0], objective - gain, gain, moved, unreachable)
+
+
+def _wide_correction(system: System, factor: Factor, y: Centred, old: Estimate | None) -> Estimate:
+    design, rows, alpha = system.design, system.rows, system.alpha[:, None]
+    assert rows is not None
+    residual = rows.root[None, None] * y.y[None]
+    if old is not None:
+        residual = residual - rows.scores(old.theta[..., : design.features])
+    unmet = rows.centre(residual)
+    known: Any = 0 if old is None else old.scaled
+    if system.quick:
+        null = xp.zeros_like(unmet)
+    else:
+        # Rows that repeat one another but disagree leave a residual that no `w` removes.
+        null = factor.null_part(unmet)
+        known = known if old is None else known - factor.null_part(known)
+        unmet -= null
+    unmet = unmet if old is None else unmet - alpha[..., None] * known
+    step = rows.centre(factor.solve(system.alpha, unmet))
+    scaled, change = known + step, rows.combine(step)
+    w = change if old is None else old.theta[..., : design.features] + change
+    left = sum_squares(null)
+    objective = left + alpha * (alpha * sum_squares(scaled) + sum_squares(w))
+    gain = sum_squares(unmet) + xp.zeros_like(objective)
+
+    def measure_unreachable(_: Array) -> Array:
+        slope, lengths = rows.combine(null) ** 2, system.weight.sum() * design.variance
+        # Large columns can drown small ones, so see what any one column could still explain.
+        alone = divide(slope, lengths[None, None]).max(axis=-1)
+        eps = xp.where(alpha == 0, epsilon(answer_type(alpha.dtype)), epsilon(alpha.dtype))
+        unseen = alone <= eps * xp.maximum(left, y.floor[None])
+        unseen &= factor.null_error <= CLEAR_RANK
+        noise = epsilon(alpha.dtype) * xp.sqrt(left * lengths.sum() / len(rows.root))
+        bound = xp.minimum(divide((xp.sqrt(slope.sum(axis=-1)) + noise) ** 2, alpha, xp.inf), left)
+        return xp.where(unseen & _takes_null_as_exact(system, alpha), 0, bound)
+
+    if system.quick:
+        # Only a row whose squares are all zero is null here.
+        unreachable = sum_squares(unmet, xp.diagonal(factor.null)) + xp.zeros_like(gain)
+    else:
+        unreachable = only_if(null.any(), measure_unreachable, xp.zeros_like(gain))
+        scaled += divide(1, alpha)[..., None] * null
+    theta = _with_bias(system, y, w)
+    return Estimate(theta, scaled, objective, gain, sum_squares(change), unreachable)
 
 
 def _iterative_correction(
-    system: System, factor: IterativeFactor, y: Array, old: Estimate, *, at_zero: bool = False
+    system: System, factor: IterativeFactor, y: Centred, old: Estimate | None
 ) -> Estimate:
     """A solve is costly here, so lanes that are good enough take no step."""
-    design, rows, weight, alpha = (
-        system.design,
-        system.rows,
-        system.weight[None, None],
-        system.alpha[:, None],
-    )
-    eps, w = epsilon(y.dtype), old.theta[..., : design.features]
-    residual = y[None] if at_zero else xp.where(weight > 0, y[None] - design.scores(old.theta), 0)
-    objective = xp.sum(weight * residual**2, axis=-1) + alpha * xp.sum(w**2, axis=-1)
+    design, rows, alpha = system.design, system.rows, system.alpha[:, None]
+    weight, eps = system.weight[None, None], epsilon(answer_type(alpha.dtype))
+    if old is None:
+        residual, lanes = y.y[None], (len(alpha), len(y.y))
+        theta = xp.zeros((*lanes, design.width), alpha.dtype)
+        scaled = xp.zeros((*lanes, 0 if rows is None else len(rows.root)), alpha.dtype)
+    else:
+        theta, scaled = old.theta, old.scaled
+        residual = xp.where(weight > 0, y.y[None] - design.scores(theta), 0)
+    w = theta[..., : design.features]
+    objective = sum_squares(residual, system.weight) + alpha * sum_squares(w)
     if rows is None:
         unmet = design.combine(weight * residual) - alpha[..., None] * design.extend(w, 0)
-        # The penalty bounds the curvature from below, as far as rounding lets a direction exist.
-        least = design.extend(alpha + eps * weight.sum() * design.variance[None], weight.sum())
-        gain = xp.sum(divide(unmet**2, least[:, None]), axis=-1)
+        least = least_curvature(design, system.weight, system.alpha)
+        gain = xp.sum(unmet**2 / least[:, None], axis=-1)
+        distance = sum_squares(unmet[..., : design.features] * divide(1, alpha)[..., None])
     else:
-        unmet = rows.root[None, None] * residual - alpha[..., None] * old.scaled
-        gain = xp.sum(unmet**2, axis=-1)
-        unmet = rows.centre(unmet)
-    needed = gain > NEGLIGIBLE * eps * xp.maximum(
-        objective, objective_floor(y, system.weight)[None]
-    )
-    if at_zero and rows is not None:
+        unmet = rows.root[None, None] * residual - alpha[..., None] * scaled
+        gain, unmet = sum_squares(unmet), rows.centre(unmet)
+        distance = divide(gain, 4 * alpha)
+    needed = gain > NEGLIGIBLE * eps * xp.maximum(objective, y.floor[None])
+    needed |= (alpha == 0) | (distance > (W_TOLERANCE / 2) ** 2 * sum_squares(w))
+    if old is None and rows is not None:
         step = factor.solve_together(system.alpha, unmet[:1])
     else:
         # A later correction is small already, and needs fewer digits.
-        factor = factor if at_zero else factor._replace(error=factor.error**0.4)
+        factor = factor if old is None else factor._replace(error=factor.error**0.4)
         step = factor.solve(system.alpha, xp.where(needed[..., None], unmet, 0))
     if rows is None:
-        return Estimate(old.theta + step, old.scaled, objective, gain, old.unreachable)
-    theta = _with_bias(system, y, w + rows.combine(step))
-    return Estimate(theta, old.scaled + rows.centre(step), objective, gain, old.unreachable)
+        theta, change = theta + step, step[..., : design.features]
+    else:
+        scaled, change = scaled + rows.centre(step), rows.combine(step)
+        theta = _with_bias(system, y, w + change)
+    moved = xp.maximum(distance, sum_squares(change))
+    return Estimate(theta, scaled, objective, gain, moved, xp.zeros_like(gain))
 
 
-def _with_bias(system: System, y: Array, w: Array) -> Array:
+def _with_bias(system: System, y: Centred, w: Array) -> Array:
     assert system.rows is not None
-    mean = inner(y, system.weight / system.weight.sum())[None]
+    mean = inner(y.y, system.weight / system.weight.sum())[None]
     return system.design.extend(w, mean - inner(w, system.rows.offset))
 
 
-def for_system(system: System) -> Callable[..., Estimate]:
+def correct(system: System, factor: Any, y: Centred, old: Estimate | None) -> Estimate:
     if system.gram is None:
-        return _iterative_correction
-    return _tall_correction if system.rows is None else _wide_correction
+        return _iterative_correction(system, factor, y, old)
+    return (_tall_correction if system.rows is None else _wide_correction)(system, factor, y, old)

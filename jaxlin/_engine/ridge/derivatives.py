@@ -1,120 +1,394 @@
-"""The optimality conditions of ridge at one alpha, for T targets that share their weights."""
+"""The optimality conditions of ridge at one alpha, for T targets that share their weights.
 
-from dataclasses import replace
+The rows' multipliers and alpha itself are among the unknowns. So no sum that cancels is formed
+outside the linear solve, which the host can take over in float64 for a lane that needs it.
+"""
+
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxlin._arrays.precision import divide, inner
+from jaxlin._arrays import checks
+from jaxlin._arrays.control import only_if, select_lanes
+from jaxlin._arrays.fallback import redo_on_host
+from jaxlin._arrays.matrix import Matrix, combine_rows, times_rows
+from jaxlin._arrays.namespace import answer_type, on_host, xp
+from jaxlin._arrays.precision import along, divide, epsilon, inner, sum_squares
+from jaxlin._arrays.sparse import SparseMatrix
 from jaxlin._core.data import tame
 from jaxlin._core.design import Design
 from jaxlin._core.model import Linear
-from jaxlin._engine.derivatives import Rule, optimum, refined, with_derivative_of
+from jaxlin._engine.derivatives import Rule, gated, map_lanes, optimum, with_derivative_of
 from jaxlin._engine.linear.factor import Factor
-from jaxlin._engine.linear.kernel import CentredRows
-from jaxlin._engine.linear.systems import AnyFactor, Saddle, solve_normal, solve_wide_saddle
+from jaxlin._engine.linear.kernel import CentredRows, is_wide
+from jaxlin._engine.linear.systems import AnyFactor, Saddle, solve_tall_saddle, solve_wide_saddle
+from jaxlin._engine.ridge.corrections import W_TOLERANCE, Estimate
+from jaxlin._engine.ridge.least_squares import SAFETY, Solution, conditioning, is_accurate
+from jaxlin._engine.ridge.system import Centred, System
+from jaxlin._engine.ridge.task import Attempts, Task
+
+# This many simulated roundings of a change in `X` show what a real one could do.
+PROBES = 8
+PROBE_SAFETY = 3.0
+# A derivative by alpha squares the condition number, so the host reads the rows again sooner.
+RESPONSE_ERROR = 1e-11
+
+
+class Duals(NamedTuple):
+    """What a derivative needs of the solver, by lane."""
+
+    beta: Array
+    """The weighted residuals; for wide data, over alpha, so that they make `w` of the rows."""
+    lever: Array
+    """Without a penalty, the rows' coefficients through which `w` turns with a null space."""
+    by_host: Array | None
+
+
+class Unknowns(NamedTuple):
+    model: Linear
+    beta: Array
+    alpha: Array
+    multiplier: Array
+    """That of the constraint which ties `alpha` to the input."""
+    turn: Linear
+    """Zero, with the derivative that the null space's turning adds to the model's."""
 
 
 class Inputs(NamedTuple):
-    X: Array
+    X: Matrix
     y: Array
-    """`(T, n)`."""
     weight: Array | None
     """None for weights of 1, which spares the products that a zero weight's derivative needs."""
     alpha: Array
-    """`(1,)`."""
 
 
 class Constants(NamedTuple):
+    task: Task
     design: Design
     rows: CentredRows | None
     factor: AnyFactor
+    model: Linear
+    duals: Duals
+    live: Array
 
 
-def _residual(theta: Array, inputs: Inputs, design: Design) -> Array:
-    scores = replace(design, X=inputs.X).scores(theta, differentiable=True)
+def _residual(model: Linear, inputs: Inputs) -> Array:
+    scores = times_rows(model.w, inputs.X, differentiable=True) + model.b[..., None]
     residual = inputs.y[None] - scores
     return residual if inputs.weight is None else tame(residual, inputs.weight)
 
 
 def _weight(inputs: Inputs) -> Array:
-    return jnp.ones_like(inputs.y[0]) if inputs.weight is None else inputs.weight
+    return (jnp.ones_like(inputs.y[0]) if inputs.weight is None else inputs.weight)[None, None]
 
 
-def _squared_norm(theta: Array, design: Design) -> Array:
-    return jnp.sum(theta[..., : design.features] ** 2, axis=-1)
-
-
-def _objective(theta: Array, inputs: Inputs, constants: Constants) -> Array:
-    loss = inner(_residual(theta, inputs, constants.design) ** 2, _weight(inputs))
-    return loss + inputs.alpha[0] * _squared_norm(theta, constants.design)
-
-
-def _solve_tall(constants: Constants, product: Any, wanted: Array) -> Array:
-    design, _, factor = constants
-    return refined(
-        lambda g: solve_normal(design, factor, factor.alpha[None], g / 2),
-        product,
-        wanted,
-        factor.error,
-    )
-
-
-def _wide_lagrangian(unknowns: Saddle, inputs: Inputs, constants: Constants) -> Array:
-    """The objective over `2 alpha`, with a multiplier for each row that has weight."""
-    (theta, beta), weight, alpha = unknowns, _weight(inputs)[None, None], inputs.alpha[0]
-    residual = _residual(theta, inputs, constants.design)
-    terms = beta * residual - alpha * beta**2 * divide(0.5, weight)
+def _loss(beta: Array, softness: Any, model: Linear, inputs: Inputs) -> Array:
+    """Half the squared errors over `softness`, through their multipliers where rows have weight."""
+    residual, weight = _residual(model, inputs), _weight(inputs)
+    terms = beta * residual - softness * beta**2 * divide(0.5, weight)
     if inputs.weight is not None:
-        terms = jnp.where(weight > 0, terms, weight * residual**2 * divide(0.5, alpha))
-    return _squared_norm(theta, constants.design) / 2 + terms.sum(axis=-1)
+        terms = jnp.where(weight > 0, terms, weight * residual**2 * divide(0.5, softness))
+    return terms.sum(axis=-1)
 
 
-def solve_wide(constants: Constants, product: Any, wanted: Saddle) -> Saddle:
-    design, rows, factor = constants
-    assert rows is not None
-    return refined(
-        lambda b: solve_wide_saddle(design, rows, factor, factor.alpha[None], b.theta, -b.beta),
-        product,
-        wanted,
-        factor.error,
+def _lagrangian(at: Unknowns, inputs: Inputs, constants: Constants) -> Array:
+    """Half the objective; for wide data, over alpha, which keeps it finite without a penalty."""
+    one = jnp.ones_like(at.alpha)
+    penalty, softness = (one, at.alpha) if is_wide(inputs.X) else (at.alpha, one)
+    value = penalty * sum_squares(at.model.w) / 2 + at.multiplier * (inputs.alpha[0] - at.alpha)
+    value += _loss(at.beta, softness[..., None], at.model, inputs)
+    lever = _weight(inputs) * constants.duals.lever
+    turning = jnp.sum(at.turn.w * combine_rows(lever, inputs.X, differentiable=True), axis=-1)
+    return value + turning + at.turn.b * lever.sum(axis=-1) - sum_squares(at.turn.flat) / 2
+
+
+def _objective(at: Unknowns, inputs: Inputs, constants: Constants) -> Array:
+    beta = at.beta
+    if is_wide(inputs.X):
+        beta = (
+            at.alpha[..., None] * beta + lax.stop_gradient(_weight(inputs)) * constants.duals.lever
+        )
+    loss = _loss(beta, jnp.ones((), beta.dtype), at.model, inputs)
+    return inputs.alpha[0] * sum_squares(at.model.w) + 2 * loss
+
+
+def _solve(constants: Constants, _: Any, wanted: Unknowns) -> Unknowns:
+    task, design, rows, factor, model, duals, live = constants
+    # A factor that the host can stand in for is accurate, and has no null space to speak of.
+    quick = isinstance(factor, Factor) and duals.by_host is not None
+    system = System(design, task.weight, task.alpha, rows, None, quick=quick)
+    found = _respond(system, factor, model.w, duals.beta, wanted)
+    if duals.by_host is not None:
+        response = _Response(**vars(task), wanted=wanted)
+        found = redo_on_host(duals.by_host & live, _respond_on_host, (response,), found)
+    return select_lanes(live, found, jax.tree.map(jnp.zeros_like, found))
+
+
+_RULE = Rule(_lagrangian, _solve, _objective)
+
+
+def _respond(system: System, factor: AnyFactor, w: Array, beta: Array, to: Unknowns) -> Unknowns:
+    """Solve with the Lagrangian's Hessian."""
+    design, rows, weight, alpha = system.design, system.rows, system.weight, system.alpha
+    change = -to.multiplier
+    g, h, turn = _on_theta(design, to.model), -to.beta, _on_theta(design, to.turn)
+    if rows is None:
+        # At the optimum `w` has no part in the null space but its rounding.
+        slope = factor.solve(alpha, design.extend(w, 0))
+        theta, pull = _solve_saddle(system, factor, g, h)
+        multiplier = xp.sum(slope * g, axis=-1) - xp.sum(w * slope[..., : w.shape[-1]], -1) * change
+        scores = xp.where(along(weight, h) > 0, along(weight, h) * design.scores(slope), 0)
+        multiplier += xp.sum(scores * h, axis=-1)
+        theta, pull = theta - change[..., None] * slope, pull + change[..., None] * scores
+        turn = factor.null_part(turn)
+    else:
+        residual = beta * along(divide(1, weight), beta)
+        theta, pull = _solve_saddle(system, factor, g, h - change[..., None] * residual)
+        multiplier = -xp.sum(residual * pull, axis=-1)
+        turn = xp.zeros_like(turn) if system.quick else _wide_turn(system, factor, turn)
+    model, turned = _as_linear(design, theta), _as_linear(design, -turn)
+    return Unknowns(model, pull, change, multiplier - to.alpha, turned)
+
+
+def _solve_saddle(system: System, factor: AnyFactor, g: Array, h: Array) -> Saddle:
+    design, rows, weight, alpha = system.design, system.rows, system.weight, system.alpha
+
+    def solve(g: Array, h: Array) -> Saddle:
+        if rows is None:
+            return solve_tall_saddle(design, weight, factor, alpha, g, h)
+        return solve_wide_saddle(design, rows, factor, alpha, g, h)
+
+    theta, beta = first = solve(g, h)
+    if system.quick:
+        return first
+    # One step of refinement, outside the null space, where it would only magnify rounding.
+    live, strength = along(weight, h) > 0, alpha[:, None, None]
+    if rows is None:
+        unmet = g + design.combine(beta) - strength * along(design.penalised, g) * theta
+        step = factor.solve(alpha, unmet - along(design.penalised, g) * factor.null_part(unmet))
+        return Saddle(
+            theta + step, beta - xp.where(live, along(weight, h) * design.scores(step), 0)
+        )
+    unmet = h - design.scores(theta) - strength * beta * along(divide(1, weight), h)
+    unmet = along(rows.root, h) * xp.where(live, unmet, 0)
+    rest = solve(
+        xp.zeros_like(g), (unmet - factor.null_part(unmet)) * along(divide(1, rows.root), h)
     )
+    return Saddle(theta + rest.theta, beta + rest.beta)
 
 
-_TALL = Rule(_objective, _solve_tall, _objective)
-_WIDE = Rule(
-    _wide_lagrangian,
-    solve_wide,
-    lambda unknowns, inputs, constants: (
-        2 * inputs.alpha[0] * _wide_lagrangian(unknowns, inputs, constants)
-    ),
-)
+def _wide_turn(system: System, factor: AnyFactor, g: Array) -> Array:
+    """The normal equations' pseudo-inverse, through the kernel."""
+    design, rows, alpha = system.design, system.rows, system.alpha
+    assert rows is not None
+
+    def solve(_: Array) -> Array:
+        scores = rows.scores(
+            g[..., : design.features] - design.bias(g)[..., None] * along(rows.offset, g)
+        )
+        w = rows.combine(factor.solve(alpha, rows.centre(factor.solve(alpha, scores))))
+        return design.extend(w, design.bias(g) / system.weight.sum() - inner(w, rows.offset))
+
+    singular = factor.singular & (alpha[0] == 0) if isinstance(factor, Factor) else None
+    return xp.zeros_like(g) if singular is None else only_if(singular, solve, xp.zeros_like(g))
+
+
+def _on_theta(design: Design, slope: Linear) -> Array:
+    """A gradient by the model, as one by `theta`."""
+    return design.extend(slope.w - slope.b[..., None] * along(design.shift, slope.w), slope.b)
+
+
+def _as_linear(design: Design, theta: Array) -> Linear:
+    w = theta[..., : design.features]
+    return Linear(w, design.bias(theta) - inner(w, design.shift))
 
 
 def as_model(design: Design, theta: Array, value: Linear) -> Linear:
     """`value`, with the derivative of the model that `theta` stands for."""
-    w = theta[..., : design.features]
-    return with_derivative_of(Linear(w, design.bias(theta) - inner(w, design.shift)), value)
+    return with_derivative_of(_as_linear(design, theta), value)
 
 
-def attach(
-    model: Linear, objective: Array, beta: Array | None, inputs: Inputs, constants: Constants
-) -> tuple[Linear, Array]:
-    """Make an optimum with lanes `(1, T)` a differentiable function of `inputs`."""
-    design, factor = constants.design, constants.factor
-    start = design.from_model(model)
-    if beta is not None:
-        unknowns, objective = optimum(_WIDE, Saddle(start, beta), objective, inputs, constants)
-        return as_model(design, unknowns.theta, model), objective
-    theta, objective = optimum(_TALL, start, objective, inputs, constants)
-    if not isinstance(factor, Factor):
-        return as_model(design, theta, model), objective
-    # Without a penalty, the minimum-norm `w` also turns with the null space.
-    lever = factor.solve(factor.alpha[None], design.penalised[None, None] * start) * (
-        factor.alpha == 0
+def _duals(
+    system: System, factor: AnyFactor, y: Centred, estimate: Estimate
+) -> tuple[Array, Array]:
+    design, rows, live = system.design, system.rows, system.weight[None, None] > 0
+    unpenalised = (system.alpha == 0)[:, None, None]
+    if rows is None:
+        residual = xp.where(live, y.y[None] - design.scores(estimate.theta), 0)
+        beta = system.weight[None, None] * residual
+    else:
+        beta = rows.root[None, None] * estimate.scaled
+
+    def lever(_: Array) -> Array:
+        if rows is None:
+            found = design.scores(
+                factor.solve(system.alpha, design.penalised[None, None] * estimate.theta)
+            )
+        else:
+            null = factor.null_part(rows.centre(rows.root[None, None] * y.y[None]))
+            found = null * divide(1, rows.root)[None, None]
+        return xp.where(live & unpenalised, found, 0)
+
+    if not isinstance(factor, Factor) or (system.quick and rows is not None):
+        return beta, xp.zeros_like(beta)
+    return beta, only_if(factor.singular & unpenalised.any(), lever, xp.zeros_like(beta))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Response(Task):
+    wanted: Unknowns
+
+    def carefully(self) -> Solution:
+        system, y = self.set_up(quick=False)
+        return self._carefully(replace(system, tolerated=RESPONSE_ERROR), y)
+
+    def finish(
+        self, system: System, factor: Any, y: Centred, estimate: Estimate, solution: Solution
+    ) -> Solution:
+        w, beta = (
+            estimate.theta[..., : system.design.features],
+            _duals(system, factor, y, estimate)[0],
+        )
+        return solution._replace(extra=_respond(system, factor, w, beta, self.wanted))
+
+
+def _respond_on_host(task: _Response) -> Unknowns:
+    return task.carefully().extra
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Differentiated(Task):
+    """A lane counts as accurate only if its derivatives will be."""
+
+    by_X: Array
+    # The Lagrangian's form follows the shape of `X`, so the solver may not change sides.
+    carefully = Attempts.carefully
+
+    def finish(
+        self, system: System, factor: Any, y: Centred, estimate: Estimate, solution: Solution
+    ) -> Solution:
+        beta, lever = _duals(system, factor, y, estimate)
+        accurate = solution.accurate
+        if on_host() and self.by_X:
+            accurate &= is_accurate(
+                system, y, solution.model, _probe(system, factor, estimate, beta)
+            )
+        elif not on_host() and isinstance(factor, Factor):
+            accurate &= _is_well_conditioned(system, factor, y, estimate, solution.model)
+        duals = Duals(beta, lever, xp.full(accurate.shape, on_host()))
+        return solution._replace(accurate=accurate, extra=duals)
+
+
+def _is_well_conditioned(
+    system: System, factor: Factor, y: Centred, estimate: Estimate, model: Linear
+) -> Array:
+    """Whether the solver's float type suffices for the derivatives.
+
+    Those by `X` meet the rounding of its unshifted entries. That by alpha applies the inverse to
+    the solution, and to its errors, a second time.
+    """
+    design, weight, gram = system.design, system.weight, system.gram
+    assert gram is not None
+    inverse, condition, softness, _ = conditioning(system, factor)
+    total, unit = weight.sum(), (SAFETY * epsilon(weight.dtype)) ** 2
+    lengths = total * (design.variance + design.shift**2)
+    size = (sum_squares(model.w, lengths) + y.spread[None]) * weight.max() / total
+    if system.rows is None:
+        # A change that is constant down a column cancels, so only the penalty holds its rounding.
+        lengths, null = design.extend(lengths, total), sum_squares(factor.null.T)
+        exposure = softness * inner(inverse, lengths)[:, None]
+        exposure += divide(inner(null, lengths), system.alpha[:, None] ** 2)
+        stray = unit * exposure * size
+        slope = factor.solve(system.alpha, design.extend(model.w, 0))[..., : design.features]
+        slope_error, slope_size = estimate.moved * softness**2 / design.width, sum_squares(slope)
+    else:
+        lengths = xp.diagonal(gram.matrix) + weight * sum_squares(design.shift)
+        scaled = estimate.scaled
+        stray = unit * (softness * size + sum_squares(scaled, lengths))
+        slope = factor.solve(system.alpha, scaled - factor.null_part(scaled))
+        slope_error = unit * sum_squares(slope, xp.diagonal(gram.matrix))
+        slope_size = xp.sum(slope * inner(slope, gram.matrix), axis=-1)
+    steady = epsilon(weight.dtype) * condition <= 2 * W_TOLERANCE
+    return (
+        steady & is_accurate(system, y, model, stray) & (slope_error <= W_TOLERANCE**2 * slope_size)
     )
-    moving, weight = replace(design, X=inputs.X), _weight(inputs)[None, None]
-    scores = jnp.where(weight > 0, moving.scores(lever, differentiable=True), 0)
-    turn = factor.null_part(moving.combine(weight * scores, differentiable=True))
-    return as_model(design, theta + (turn - lax.stop_gradient(turn)), model), objective
+
+
+def _probe(system: System, factor: AnyFactor, estimate: Estimate, beta: Array) -> Array:
+    """The squared error in `w`'s derivative, from the rounding of a change of `X` as large as `X`.
+
+    The caller forms that change, and its products, in float types that the host cannot widen.
+    """
+    design, weight, eps = system.design, system.weight, epsilon(answer_type(beta.dtype))
+    squares = np.where(weight[:, None] > 0, design.X, 0).astype(float) ** 2
+    by_row = times_rows(estimate.theta[..., : design.features] ** 2, squares)
+    own = 0 if system.rows is not None else (epsilon(beta.dtype) / eps * weight) ** 2 * by_row
+    # The longer a sum, the more rounding its partial sums collect.
+    by_column = (
+        design.extend(combine_rows(beta**2 + own, squares), 0) * np.log2(len(weight) + 1) / 4
+    )
+    draws, total = np.random.default_rng(0), xp.zeros(beta.shape[:-1])
+    for _ in range(PROBES):
+        g, h = (xp.sqrt(part) * draws.normal(size=part.shape[-1]) for part in (by_column, by_row))
+        total += sum_squares(_solve_saddle(system, factor, g, h).theta[..., : design.features])
+    return (PROBE_SAFETY * eps) ** 2 * total / PROBES
+
+
+@jax.custom_jvp
+def _is_differentiated(X: Array) -> Array:
+    return jnp.zeros((), X.dtype)
+
+
+_is_differentiated.defjvp(lambda X, _: (jnp.ones((), X[0].dtype), jnp.zeros((), X[0].dtype)))
+
+
+def is_differentiated(X: Matrix) -> Array:
+    """Whether some derivative is being taken by the entries of `X`."""
+    if on_host() or isinstance(X, SparseMatrix):
+        return xp.zeros((), bool)
+    return _is_differentiated(jax.tree.leaves(X)[0]) > 0
+
+
+def differentiable_solution(task: Task, wanted: Array, by_X: Array, *, weighted: bool) -> Solution:
+    """`task.solve`, as a differentiable function of the task's data.
+
+    A lane that has failed, and would have at the default tolerance too, has no derivative.
+    """
+    fixed = lax.stop_gradient(task)
+    solver = _Differentiated(**vars(fixed), by_X=by_X)
+    system, centred = solver.first_system()
+    solution = solver.solve_from(system, centred, wanted)
+    tol = jnp.maximum(fixed.tol, checks.tolerance(None, task.alpha.dtype))
+    live = wanted & solution.accurate & (solution.gap <= tol)
+    X, y, weight, alpha = gated(task.X, task.y, task.weight, task.alpha)
+
+    def attach(lane: tuple[Solution, Array, Array]) -> tuple[Linear, Array]:
+        found, live, strength = jax.tree.map(lambda leaf: leaf[None], lane)
+        # A lane with no derivative is given a harmless problem: no targets, and the zero model.
+        values = found.model, found.extra, found.objective
+        model, duals, objective = select_lanes(live, values, jax.tree.map(jnp.zeros_like, values))
+        own, zero = lax.stop_gradient(strength), jax.tree.map(jnp.zeros_like, model)
+        constants = Constants(
+            replace(fixed, alpha=own),
+            system.design,
+            system.rows,
+            system.factor_at(own[0]),
+            model,
+            duals if system.quick else duals._replace(by_host=None),
+            live,
+        )
+        inputs = Inputs(X, jnp.where(live.T, y, 0), weight if weighted else None, strength)
+        start = Unknowns(model, duals.beta, own[None] + zero.b, zero.b, zero)
+        at, objective = optimum(_RULE, start, objective, inputs, constants)
+        moving = jax.tree.map(jnp.add, at.model, at.turn), objective
+        attached = with_derivative_of(moving, (found.model, found.objective))
+        return jax.tree.map(lambda leaf: leaf[0], attached)
+
+    model, objective = map_lanes(attach, (solution, live, alpha))
+    return solution._replace(model=model, objective=objective, extra=None)

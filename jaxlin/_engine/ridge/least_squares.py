@@ -1,30 +1,27 @@
-"""Exact ridge and least squares, for K alphas and T targets that share their weights.
+"""Exact ridge and least squares from one factor, for K alphas and T targets.
 
 Tall data goes through the normal equations and wide data through the kernel. Either answer is
 refined against the rows themselves until it stops changing. The objective is quadratic, so what
-the last correction gained bounds what is left: that is the gap.
+the last correction gained bounds what is left: with an allowance for rounding, that is the gap.
+A small gap says little of `w` along the weak directions, so its error is estimated apart.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array
 
 from jaxlin._arrays.control import select_lanes, while_loop
-from jaxlin._arrays.namespace import xp
-from jaxlin._arrays.precision import divide, epsilon, inner, least_gap
+from jaxlin._arrays.namespace import answer_type, on_host, xp
+from jaxlin._arrays.precision import divide, epsilon, inner, least_gap, sum_squares
 from jaxlin._core.model import Linear
-from jaxlin._engine.linear.factor import Factor, count_rank
+from jaxlin._engine.linear.factor import CHOLESKY_ERROR, RANK_ROUNDINGS, Factor, count_rank
 from jaxlin._engine.linear.systems import AnyFactor
-from jaxlin._engine.ridge import corrections
-from jaxlin._engine.ridge.corrections import NEGLIGIBLE, Estimate, objective_floor
-from jaxlin._engine.ridge.system import System
+from jaxlin._engine.ridge.corrections import NEGLIGIBLE, W_TOLERANCE, Estimate, correct
+from jaxlin._engine.ridge.rounding import round_model
+from jaxlin._engine.ridge.system import Centred, System
 
-# Refinement ends when the error left is within this many roundings of the solution.
-REFINED = 4.0
-# A factor whose error is within this many roundings may go unrefined.
-TRUSTED = 512.0
-# The factor only approximates the Hessian, so its estimate of the gap is multiplied by this.
-GAP_SAFETY = 2.0
+# Estimates of rounding are multiplied by this before they are relied on.
+SAFETY = 2.0
 
 
 class Solution(NamedTuple):
@@ -35,72 +32,129 @@ class Solution(NamedTuple):
     gap: Array
     steps: Array
     rank: Array | None
-    beta: Array | None
-    """For wide data, the coefficients that make `w` of the rows."""
+    accurate: Array
+    """Whether `w` is near the optimum's, and `extra` can be trusted."""
+    extra: Any = None
+    """Whatever else the caller takes from the same factor."""
 
 
-class _Refinement(NamedTuple):
-    estimate: Estimate
-    steps: Array
-    active: Array
+class Conditioning(NamedTuple):
+    """How a factor magnifies rounding, by alpha: `(K, 1)`."""
+
+    inverse_diagonal: Array
+    """`(K, m)`."""
+    condition: Array
+    """The trace of the inverse, for unit columns."""
+    softness: Array
+    """The trace of the inverse: how far a change of the objective can move `w`."""
+    error: Array
+    """About the share of a solve that is wrong."""
 
 
-def solve(system: System, factor: AnyFactor, y: Array, max_steps: Array) -> Solution:
-    """`y` is `(T, n)`."""
-    design, weight, alpha = system.design, system.weight, system.alpha
-    eps, total, lanes = epsilon(y.dtype), weight.sum(), (len(alpha), len(y))
-    y = xp.where(weight[None] > 0, y, 0)
-    level = inner(y, weight / total) * design.intercept
-    targets = xp.where(weight[None] > 0, y - level[:, None], 0)
-    spread, floor = inner(targets**2, weight)[None], objective_floor(y, weight)[None]
-    correct = corrections.for_system(system)
+def conditioning(system: System, factor: Factor) -> Conditioning:
+    gram, alpha, eps = system.gram, system.alpha, epsilon(system.alpha.dtype)
+    assert gram is not None
+    inverse = factor.inverse_diagonal(alpha)
+    softness = inner(inverse, gram.penalised)
+    condition = inner(inverse, xp.diagonal(gram.matrix)) + alpha * softness
+    squared = eps * condition + inner(inverse, gram.cancelled + xp.zeros_like(gram.penalised))
+    error = xp.where(factor.from_rows, RANK_ROUNDINGS * eps * xp.sqrt(condition), squared)
+    error = xp.where(factor.error <= CHOLESKY_ERROR, error + factor.spectrum_error(alpha), xp.inf)
+    return Conditioning(inverse, condition[:, None], softness[:, None], error[:, None])
 
-    def refine(state: _Refinement) -> _Refinement:
-        new = correct(system, factor, targets, state.estimate)
-        rate = xp.minimum(divide(new.gain, state.estimate.gain, 1), 1)
-        settled = new.gain * rate <= (REFINED * eps) ** 2 * spread
+
+def refine(
+    system: System, factor: AnyFactor, y: Centred, max_steps: Array
+) -> tuple[Estimate, Array]:
+    """The optimum, and the steps taken. A quick attempt trusts a factor that is good enough."""
+    dtype, features = system.alpha.dtype, system.design.features
+    eps = epsilon(answer_type(dtype) if system.quick else dtype)
+    spread, floor = y.spread[None], y.floor[None]
+
+    def step(state: tuple[Estimate, Array, Array]) -> tuple[Estimate, Array, Array]:
+        old, steps, active = state
+        new = correct(system, factor, y, old)
+        rate = xp.minimum(divide(new.gain, old.gain, 1), 1)
+        settled = new.gain * rate <= (4 * eps) ** 2 * spread
         settled &= new.gain <= NEGLIGIBLE * eps * xp.maximum(new.objective, floor)
-        settled |= ~(rate < 0.25) & (state.steps > 1)
+        settled &= new.moved <= (W_TOLERANCE / 2) ** 2 * sum_squares(new.theta[..., :features])
+        settled |= ~(rate < 0.25) & (steps > 1)
+        steps = steps + active
+        return select_lanes(active, new, old), steps, active & ~settled & (steps < max_steps)
 
-        steps = state.steps + state.active
-        active = state.active & ~settled & (steps < max_steps)
-        return _Refinement(select_lanes(state.active, new, state.estimate), steps, active)
-
-    zero = xp.zeros(lanes, y.dtype)
-    scaled = xp.zeros((*lanes, 0 if system.rows is None else len(weight)), y.dtype)
-    start = Estimate(xp.zeros((*lanes, design.width), y.dtype), scaled, zero, zero, zero)
-    first = correct(system, factor, targets, start, at_zero=True)
-    steps = xp.ones(lanes, xp.int32)
+    first = correct(system, factor, y, None)
+    steps = xp.ones(first.gain.shape, xp.int32)
     active = steps < max_steps
-    if system.rows is not None and system.gram is not None:
-        # A well-conditioned kernel needs no refinement, and its error bounds what is left.
-        left = (REFINED * factor.error) ** 2 * spread
-        sure = (
-            (len(alpha) == 1)
-            & (factor.error <= TRUSTED * eps)
-            & (left <= NEGLIGIBLE * eps * first.objective)
-        )
-        first, active = first._replace(gain=xp.where(sure, left, first.gain)), active & ~sure
-    state = _Refinement(first, steps, active)
-    estimate, steps, _ = while_loop(lambda state: state.active.any(), refine, state)
-
-    theta = estimate.theta
-    model = design.to_model(theta, level[None])
-    # Rounding the model's bias shifts every residual by the same amount.
-    slip = design.bias(design.from_model(model, level[None]) - theta) ** 2 * total
-    objective = xp.maximum(estimate.objective, 0) + slip
-    size = total * inner(theta**2, design.extend(design.variance, 1)) + spread
-    rounding = 2 * eps * xp.sqrt(size)
-    excess = (xp.sqrt(GAP_SAFETY * estimate.gain) + rounding) ** 2 + slip + estimate.unreachable
-    gap = divide(excess, xp.maximum(objective, floor)) + least_gap(y.dtype)
-    rank = None
-    if system.gram is not None:
-        assert isinstance(factor, Factor)
-        gap = xp.where(xp.isfinite(xp.diagonal(system.gram.matrix).sum()), gap, 1)
-        rank = xp.broadcast_to(count_rank(system.gram, factor) - design.intercept, lanes)
-    beta = None if system.rows is None else system.rows.root[None, None] * estimate.scaled
-    return Solution(model, objective, xp.where(gap <= 1, gap, 1), steps, rank, beta)
+    if isinstance(factor, Factor):
+        _, _, softness, error = conditioning(system, factor)
+        active &= xp.isfinite(error)
+        # The long sums of tall data lose more in float32 than the factor's error says.
+        if system.quick and (on_host() or system.rows is not None):
+            left, enough = (SAFETY * error) ** 2 * spread, eps**0.6
+            # Without the residuals, the tall objective is a difference that can cancel.
+            lost = error * spread if system.rows is None else left / enough
+            sure = (error <= enough) & (lost <= enough * xp.maximum(first.objective, floor))
+            sure &= softness * left <= (W_TOLERANCE / 4) ** 2 * first.moved
+            gain, moved = (
+                xp.where(sure, left, first.gain),
+                xp.where(sure, softness * left, first.moved),
+            )
+            first, active = first._replace(gain=gain, moved=moved), active & ~sure
+    return while_loop(lambda state: state[2].any(), step, (first, steps, active))[:2]
 
 
-def solve_all(system: System, y: Array, max_steps: Array) -> Solution:
-    return system.by_factor(lambda factor: solve(system, factor, y, max_steps))
+def certify(
+    system: System, factor: AnyFactor, y: Centred, estimate: Estimate, steps: Array
+) -> Solution:
+    design, weight, alpha = system.design, system.weight, system.alpha[:, None]
+    eps, total, theta = epsilon(alpha.dtype), weight.sum(), estimate.theta
+    objective = xp.maximum(estimate.objective, 0)
+    reference = xp.maximum(objective, y.floor[None])
+    lengths = total * design.extend(design.variance, 1)
+    size = sum_squares(theta, lengths) + y.spread[None]
+    model, cost, added, moved = round_model(system, theta, y.level, size, reference)
+
+    # Residuals are rounded, and so is their product with the rows: the gradient, or a wide `w`.
+    noise, drift, rank = size, xp.zeros_like(size), None
+    if system.rows is not None:
+        drift = sum_squares(_outside_null(system, factor, estimate.scaled), _row_lengths(system))
+    softness: Any = 0.0
+    if isinstance(factor, Factor):
+        assert system.gram is not None
+        _, condition, softness, error = conditioning(system, factor)
+        noise = noise if system.rows is not None else noise + condition * objective
+        # Where the factor has failed, or its last step was large, nothing is known.
+        known = xp.isfinite(error) & (estimate.gain <= CHOLESKY_ERROR * reference)
+        noise = xp.where(known, noise, xp.inf)
+        rank = count_rank(system.gram._replace(noise=system.input_noise), factor)
+        rank = xp.broadcast_to(rank - design.intercept, size.shape)
+    parts = SAFETY * estimate.gain, (SAFETY * eps) ** 2 * (noise + alpha * drift), cost
+    excess = sum(map(xp.sqrt, parts)) ** 2 + estimate.unreachable
+    gap = divide(excess, reference, xp.where(excess == 0, 0, 1)) + least_gap(alpha.dtype)
+
+    # Each row is rounded on its own, so a direction takes about one row's share of the noise.
+    stray = (SAFETY * eps) ** 2 * (softness * noise * weight.max() / total + drift)
+    distance = estimate.moved + moved + stray + divide(estimate.unreachable, alpha)
+    accurate = is_accurate(system, y, model, distance)
+    return Solution(model, objective + added, xp.where(gap <= 1, gap, 1), steps, rank, accurate)
+
+
+def is_accurate(system: System, y: Centred, model: Linear, distance: Array) -> Array:
+    """Whether this squared distance is small beside `w`, or, for a `w` of zero, beside `y`."""
+    reach = system.weight.sum() * system.design.variance.sum()
+    eps, least = epsilon(answer_type(distance.dtype)), least_gap(distance.dtype)
+    invisible = distance * reach <= ((8 * least) ** 2 * y.spread + eps * y.floor / 16)[None]
+    return xp.isfinite(distance) & (invisible | (distance <= W_TOLERANCE**2 * sum_squares(model.w)))
+
+
+def _outside_null(system: System, factor: AnyFactor, scaled: Array) -> Array:
+    return scaled if system.quick else scaled - factor.null_part(scaled)
+
+
+def _row_lengths(system: System) -> Array:
+    """The squared lengths of the weighted rows, as their products see them."""
+    assert system.rows is not None
+    design, kernel = system.design, system.rows.kernel
+    uncentred = sum_squares(design.shift) if kernel is None or kernel.rows is None else 0
+    own = design.variance.sum() if kernel is None else xp.diagonal(kernel.products)
+    return system.weight * (own + uncentred)

@@ -1,61 +1,177 @@
-"""Ridge's leave-one-out residuals in closed form, `(K, T, n)`.
+"""Ridge's predictions for rows that are left out one at a time, `(K, T, n)`.
 
-Leaving out row `i` turns its residual `r` into `r / (1 - h)`, where `h` is its leverage. For wide
-data both vanish with alpha, so their ratio comes from the kernel's inverse instead. A row that
-alone determines a direction has no such residual at `alpha = 0`, and gets NaN.
+Leaving out row `i` turns its residual `r` into `r / (1 - h)`, where `h` is its leverage. Where `h`
+is so near 1 that this has no digits left, the host refits without the row. For wide data both `r`
+and `1 - h` vanish with alpha, so their ratio comes from the kernel's inverse instead.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxlin._arrays.precision import divide, epsilon, inner, matmul
+from jaxlin._arrays.control import put, put_slice, take_slice
+from jaxlin._arrays.namespace import on_host, xp
+from jaxlin._arrays.precision import divide, epsilon, inner, matmul, sum_squares
 from jaxlin._arrays.sharded import entries, map_shards
 from jaxlin._core.data import tame
-from jaxlin._core.design import Design
+from jaxlin._core.design import Design, describe
+from jaxlin._engine.derivatives import gated, with_derivative_of
 from jaxlin._engine.linear.factor import Factor
 from jaxlin._engine.linear.kernel import is_wide
-from jaxlin._engine.ridge.corrections import fold_residuals
-from jaxlin._engine.ridge.least_squares import Solution
-from jaxlin._engine.ridge.system import System
+from jaxlin._engine.ridge.corrections import Estimate, fold_residuals
+from jaxlin._engine.ridge.derivatives import differentiable_solution
+from jaxlin._engine.ridge.least_squares import SAFETY, Solution, conditioning
+from jaxlin._engine.ridge.system import Centred, System
+from jaxlin._engine.ridge.task import Task
 
-# A leverage within this many roundings of 1 leaves no digits in `1 - h`.
-LEVERAGE_ROUNDINGS = 64.0
-
-
-def residuals(system: System, factor: Factor, y: Array, solution: Solution) -> Array:
-    inverse = 1 / factor.diagonal(system.alpha)
-    if system.rows is not None:
-        assert solution.beta is not None
-        basis, null = (system.rows.centre(rows[None])[0] for rows in (factor.basis, factor.null))
-        basis -= factor.null_part(basis)
-        repeats = jnp.sum(null**2, axis=0)[None]
-        diagonal = matmul(inverse, basis**2) + divide(1, system.alpha)[:, None] * repeats
-        # Without a penalty, a row that others repeat is predicted from those alone.
-        plain = y[None] - system.design.scores(system.design.from_model(solution.model))
-        repeated = (system.alpha[:, None] == 0) & (repeats > epsilon(y.dtype))
-        ratio = divide(solution.beta, (system.weight[None] * diagonal)[:, None])
-        return jnp.where(repeated[:, None], divide(plain, repeats[:, None]), ratio)
-
-    theta = system.design.from_model(solution.model)
-
-    def on_device(_: None, X: Array, y: Array, weight: Array) -> tuple[None, Array]:
-        def add_block(found: Array, start: Array, rows: Array, _: Array, residual: Array) -> Array:
-            part = lax.dynamic_slice_in_dim(weight, start, len(rows))
-            room = 1 - part[None] * inner(inverse, inner(rows, factor.basis) ** 2)
-            room = jnp.where(room > LEVERAGE_ROUNDINGS * epsilon(y.dtype), room, jnp.nan)
-            return lax.dynamic_update_slice_in_dim(found, residual / room[:, None], start, axis=2)
-
-        blank = jnp.zeros((len(system.alpha), *y.shape), y.dtype)
-        return None, fold_residuals(add_block, blank, replace(system.design, X=X), y, weight, theta)
-
-    return map_shards(on_device, None, system.design.X, y, system.weight)[1]
+# A held-out residual is trusted while a cautious estimate of its error is within this share...
+TOLERANCE = 1e-2
+# ...and the host refits beyond this one, if the row's leverage is the cause.
+REFIT_ERROR = 1e-5
+REFIT_ROOM = 1e-3
+# Where no wider type is to be had, a residual within this many roundings of `y` counts as zero.
+ZERO_ROUNDINGS = 1e3
 
 
-def differentiable_residuals(design: Design, y: Array, weight: Array, alpha: Array) -> Array:
-    """The same by one explicit inverse for each alpha: slower, but autodiff can follow it."""
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class LeaveOneOut(Task):
+    """The predictions are the solution's `extra`."""
+
+    @property
+    def narrow(self) -> bool:
+        """Leverages cannot be refined."""
+        return False
+
+    def finish(
+        self, system: System, factor: Any, y: Centred, estimate: Estimate, solution: Solution
+    ) -> Solution:
+        predict = _by_leverage if system.rows is None else _by_kernel
+        predictions, doubt = predict(system, factor, y, estimate)
+        trusted = (doubt <= TOLERANCE).all(axis=1, where=system.weight[None] > 0)
+        return solution._replace(accurate=solution.accurate & trusted[:, None], extra=predictions)
+
+    def carefully(self) -> Solution:
+        solution = super().carefully()
+        unknown = np.isnan(solution.extra) & (self.weight > 0)
+        for row in np.flatnonzero(unknown.any(axis=(0, 1))):
+            others = _Refit(**vars(self) | {"weight": put(self.weight, row, 0)}, row=row)
+            found = others.carefully().extra
+            np.copyto(solution.extra[..., row], found, where=unknown[..., row])
+        return solution
+
+
+@dataclass(frozen=True)
+class _Refit(Task):
+    row: Any
+
+    def finish(
+        self, system: System, factor: Any, y: Centred, estimate: Estimate, solution: Solution
+    ) -> Solution:
+        score = inner(estimate.theta, system.design.block(self.row, xp.ones(1))[0])
+        return solution._replace(extra=score + y.level)
+
+
+def _by_leverage(
+    system: System, factor: Factor, y: Centred, estimate: Estimate
+) -> tuple[Array, Array]:
+    """The predictions, and by alpha and row the share of the residual that may be wrong."""
+    design, gram, theta = system.design, system.gram, estimate.theta
+    assert gram is not None
+    dtype = design.X.dtype if system.quick else theta.dtype
+    eps, rows_eps, alpha = epsilon(theta.dtype), epsilon(dtype), system.alpha[:, None]
+    basis, inverse = factor.basis.astype(dtype), 1 / factor.diagonal(system.alpha)
+    # A leverage is rounded in proportion to the length of the row's solve, for unit columns.
+    lengths = inverse**2 * sum_squares(factor.basis, xp.diagonal(gram.matrix))[None]
+    mixes = xp.concatenate([inverse, lengths]).astype(dtype)
+    size = sum_squares(theta, xp.diagonal(gram.matrix)) + y.spread[None]
+    loss = estimate.objective * (1 - 16 * eps) - alpha * sum_squares(theta[..., : design.features])
+    zero = 0 if system.quick else (ZERO_ROUNDINGS * eps) ** 2 * size
+    noise = rows_eps * xp.sqrt(divide(size, xp.maximum(loss, zero), size * xp.inf))
+    noise = xp.where(size > 0, noise, 0).max(axis=1, keepdims=True)
+    level, far = y.level.astype(dtype)[None, :, None], factor.spectrum_error(system.alpha)[:, None]
+
+    def on_device(_: None, X: Array, y: Array, weight: Array) -> tuple[None, tuple[Array, Array]]:
+        def add_block(found: Any, start: Array, rows: Array, _: Array, residual: Array) -> Any:
+            part = take_slice(weight, start, len(rows))[None]
+            leverage, length = xp.split(part * inner(mixes, inner(rows, basis) ** 2), 2)
+            error = rows_eps * (leverage + xp.sqrt(leverage * length)) + far * leverage
+            error += xp.where(factor.from_rows, 0, eps * length) + noise
+            room = 1 - leverage
+            doubt = divide(SAFETY * error, xp.maximum(room, 0), xp.inf)
+            if on_host() and not system.quick:
+                refit = (doubt > REFIT_ERROR) & (room < REFIT_ROOM) | (doubt > TOLERANCE) & (
+                    room < 0.5
+                )
+                room, doubt = xp.where(refit, xp.nan, room), xp.where(refit, 0, doubt)
+            else:
+                room = xp.where(doubt < 1, room, xp.nan)
+            residual *= (-1 / room).astype(dtype)[:, None]
+            residual += take_slice(y, start, len(rows), axis=1).astype(dtype)[None] + level
+            return put_slice(found[0], start, residual, axis=2), put_slice(
+                found[1], start, doubt, 1
+            )
+
+        blank = xp.zeros((len(alpha), *y.shape), dtype), xp.zeros((len(alpha), len(weight)), dtype)
+        local, narrow = replace(design, X=X), dtype != theta.dtype
+        return None, fold_residuals(add_block, blank, local, y, weight, theta, narrow=narrow)
+
+    return map_shards(on_device, None, design.X, y.y, system.weight)[1]
+
+
+def _by_kernel(
+    system: System, factor: Factor, y: Centred, estimate: Estimate
+) -> tuple[Array, Array]:
+    rows, alpha = system.rows, system.alpha[:, None]
+    assert rows is not None
+    basis = rows.centre(factor.basis)
+    basis -= factor.null_part(basis)
+    repeats = sum_squares(factor.null.T)[None]
+    diagonal = matmul(1 / factor.diagonal(system.alpha), basis**2) + divide(1, alpha) * repeats
+    residual = divide(estimate.scaled, diagonal[:, None])
+    # Without a penalty, a row that others repeat is predicted from those alone.
+    repeated = (alpha == 0) & (repeats > epsilon(alpha.dtype))
+    unexplained = factor.null_part(rows.centre(rows.root[None, None] * y.y[None]))
+    residual = xp.where(repeated[:, None], divide(unexplained, repeats[:, None]), residual)
+    inverse, _, _, error = conditioning(system, factor)
+    doubt = error * xp.where(repeated, 1, xp.maximum(divide(inverse, diagonal, 1), 1))
+    predictions = y.y[None] + y.level[None, :, None] - residual * divide(1, rows.root)[None, None]
+    return predictions, doubt
+
+
+def differentiable_leave_one_out(task: LeaveOneOut, wanted: Array, by_X: Array) -> Solution:
+    """`task.solve`, with derivatives in the lanes where explicit inverses reproduce it."""
+    fixed = lax.stop_gradient(task)
+    plain, design = fixed.solve(wanted), describe(fixed.X, fixed.weight, intercept=task.intercept)
+    residual = jnp.where(fixed.weight[None, None] > 0, fixed.y[None] - plain.extra, 0)
+    rough = _residuals(design, fixed.y, fixed.weight, fixed.alpha)
+    error = sum_squares(jnp.where(fixed.weight[None, None] > 0, rough, 0) - residual, fixed.weight)
+    close = (
+        wanted
+        & plain.accurate
+        & (error <= (TOLERANCE / 10) ** 2 * sum_squares(residual, fixed.weight))
+    )
+    solution = differentiable_solution(Task(**vars(task)), close, by_X, weighted=True)
+    live = close & solution.accurate
+
+    # The other lanes are given a harmless problem, as their NaN would reach shared inputs.
+    X, y, weight, alpha = gated(entries(task.X), task.y, task.weight, task.alpha)
+    X, shift = (jnp.where(live.any(), part, 0) for part in (X, design.shift))
+    y = jnp.where(live.any(axis=0)[:, None], y, 0)
+    strong = jnp.where(live.any(), fixed.weight.sum() * design.variance.sum(), 0) + 1
+    alpha = jnp.where(live.any(axis=1), alpha, strong)
+    moving = y[None] - _residuals(replace(design, X=X, shift=shift), y, weight, alpha)
+    predictions = jnp.where(fixed.weight[None, None] > 0, plain.extra, lax.stop_gradient(moving))
+    predictions = with_derivative_of(jnp.where(live[..., None], moving, 0), predictions)
+    return solution._replace(accurate=live, extra=predictions)
+
+
+def _residuals(design: Design, y: Array, weight: Array, alpha: Array) -> Array:
+    """The residuals by one explicit inverse for each alpha: slower, but autodiff can follow it."""
     eps, rows = epsilon(y.dtype), len(weight)
     # Unweighted rows may hold anything, and are left out of the derivative if that would overflow.
     shifted = tame((entries(design.X) - design.shift[None]).T, weight).T

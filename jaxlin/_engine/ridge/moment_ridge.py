@@ -5,64 +5,79 @@ runs on it. The moments are exact for rows that differ from the real ones by a f
 each column's length. What such a change can cost is added to the gap (Higham, 2002, chapter 20).
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
-import jax.numpy as jnp
+import jax
 from jax import Array
 
-from jaxlin._arrays.precision import accurate_dot, along, divide, epsilon, inner, least_gap, matmul
-from jaxlin._core.design import describe
-from jaxlin._core.model import Linear
-from jaxlin._engine.linear.factor import Factor
-from jaxlin._engine.linear.gram import column_gram
-from jaxlin._engine.ridge import corrections, least_squares
-from jaxlin._engine.ridge.corrections import Estimate, objective_floor
-from jaxlin._engine.ridge.least_squares import GAP_SAFETY, Solution
+from jaxlin._arrays.namespace import answer_type, xp
+from jaxlin._arrays.precision import divide, epsilon, inner, sum_squares
+from jaxlin._core.design import Design
+from jaxlin._engine.ridge.corrections import Estimate
+from jaxlin._engine.ridge.least_squares import Solution, conditioning, is_accurate
 from jaxlin._engine.ridge.moments import Moments
-from jaxlin._engine.ridge.system import System
-
-# QR and the merges move a column by less than this many roundings of its length.
-MOMENT_ROUNDINGS = 4.0
+from jaxlin._engine.ridge.system import Centred, System, tall_system
+from jaxlin._engine.ridge.task import Attempts
 
 
-def solve(moments: Moments, alpha: Array, max_steps: Array, *, intercept: bool) -> Solution:
-    features, total = len(moments.factor.high), moments.weight.value
-    eps = epsilon(total.dtype)
-    unexplained = jnp.pad(jnp.sqrt(moments.unexplained.value), (features, 0))
-    level = jnp.sqrt(total) * moments.mean.value
-    Z = jnp.concatenate([moments.factor.value, unexplained[None], level[None] * (not intercept)])
-    X, y, ones = Z[:, :features], Z[:, features:].T, jnp.ones(len(Z), Z.dtype)
-    blur = (MOMENT_ROUNDINGS * eps) ** 2 * jnp.sum(Z**2, axis=0)
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class MomentRidge(Attempts):
+    moments: Moments
 
-    design = describe(X, ones, intercept=False)
-    noise = blur + moments.noise * intercept
-    gram = column_gram(design, ones)._replace(noise=noise[:features])
-    system = System(design, ones, alpha, None, gram)
-    correct = corrections.for_system(system)
-    floor = (objective_floor(y, ones) + eps * level[features:] ** 2 * intercept)[None]
+    def set_up(self, *, quick: bool) -> tuple[System, Centred]:
+        moments, d = self.moments, len(self.moments.factor.high)
+        total, mean = moments.weight.value, moments.mean
+        unexplained = xp.pad(xp.sqrt(moments.unexplained.value), (d, 0))
+        Z = xp.concatenate([moments.factor.value, unexplained[None]])
+        if self.intercept:
+            # Each row and its opposite, around the mean. Its leading word is put back at the end.
+            Z = xp.sqrt(len(Z) / total) * xp.concatenate([Z, -Z])
+            Z += xp.where((moments.lengths > 0) | (xp.arange(len(mean.low)) >= d), mean.low, 0)[
+                None
+            ]
+            weight, origin = xp.full(len(Z), total / len(Z)), mean.high
+        else:
+            Z = xp.concatenate([Z, xp.sqrt(total) * mean.value[None]])
+            weight, origin = xp.ones(len(Z), Z.dtype), xp.zeros_like(mean.high)
+        y, level, zero = Z[:, d:].T, origin[d:], xp.zeros(d, Z.dtype)
+        spread = sum_squares(y, weight)
+        floor = epsilon(answer_type(Z.dtype)) * (spread + total * level**2)
+        design = Design(Z[:, :d], zero, zero, zero, self.intercept)
+        system = replace(tall_system(design, weight, self.alpha, y, quick=quick), origin=origin[:d])
+        noise = design.extend(self._errors[:d] + moments.noise[:d] * self.intercept, 0)
+        return system.with_noise(noise), Centred(y, level, spread, floor)
 
-    def solve_with(factor: Factor) -> Solution:
-        solution = least_squares.solve(system, factor, y, max_steps)
-        w, objective = solution.model.w, solution.objective
+    @property
+    def _errors(self) -> Array:
+        """The squared length by which each column may be off, once it is in the working type."""
+        moments = self.moments
+        level = xp.sqrt(moments.weight.value) * moments.mean.value * (not self.intercept)
+        return moments.error**2 + (epsilon(level.dtype) * xp.hypot(moments.lengths, level)) ** 2
+
+    @property
+    def examples(self) -> Array:
+        return (self.moments.weight.value / self.moments.weight_norm) ** 2
+
+    def own_noise(self, system: System) -> Array:
+        return system.design.extend(self._errors[: system.design.features], 0)
+
+    def finish(
+        self, system: System, factor: Any, y: Centred, estimate: Estimate, solution: Solution
+    ) -> Solution:
+        design, alpha, objective = system.design, system.alpha[:, None], solution.objective
+        noise, (inverse, _, softness, _) = self.own_noise(system), conditioning(system, factor)
         # A change of the rows moves the residuals, and turns some of them into the columns' span.
-        moved = inner(w**2, blur[:features]) + blur[None, features:]
-        turned = matmul(1 / factor.diagonal(alpha), inner(factor.basis**2, blur[:features]))
-        # The solver's own gap is that of its last step but one. Here another step is cheap.
-        left = correct(system, factor, y, Estimate(w, w[..., :0], *[0 * objective] * 3))
-        parts = GAP_SAFETY * left.gain, moved, turned[:, None] * objective
-        excess = sum(map(jnp.sqrt, parts)) ** 2 + left.unreachable
-        model, slip = _with_bias(moments, solution.model) if intercept else (solution.model, 0.0)
-        gap = divide(excess + slip, jnp.maximum(objective + slip, floor)) + least_gap(Z.dtype)
-        gap = jnp.where((gap <= 1) & (solution.gap < 1), gap, 1)
-        return solution._replace(model=model, objective=objective + slip, gap=gap)
-
-    return system.by_factor(solve_with)
-
-
-def _with_bias(moments: Moments, model: Linear) -> tuple[Linear, Array]:
-    """The model through the means, and what the rounding of its bias adds to the objective."""
-    w, (high, low), features = model.w, moments.mean, model.w.shape[-1]
-    bias = accurate_dot(w, -along(high[:features], w))
-    bias = bias.add(high[None, features:], low[None, features:] - inner(w, low[:features]))
-    rounded = bias.value
-    return replace(model, b=rounded), moments.weight.value * bias.add(-rounded).value ** 2
+        moved = sum_squares(estimate.theta, noise) + self._errors[None, design.features :]
+        turned = inner(inverse, noise)[:, None] * objective
+        # Moments of single precision may hide a real direction, to which a penalty gives a weight.
+        coarse = self.moments.error > epsilon("float32") * self.moments.lengths / 1e3
+        hidden = sum_squares(factor.null, noise * design.extend(coarse[: design.features], 0)).sum()
+        hidden = divide(hidden, alpha) * objective
+        reference = xp.maximum(objective, y.floor[None])
+        shares = solution.gap, divide(moved, reference), divide(turned + hidden, reference)
+        gap = sum(map(xp.sqrt, shares)) ** 2
+        distance = softness * (moved + turned) / design.width + divide(hidden, alpha)
+        accurate = solution.accurate & is_accurate(system, y, solution.model, distance)
+        return solution._replace(gap=xp.where(gap <= 1, gap, 1), accurate=accurate)

@@ -5,23 +5,38 @@ condition number and the rows cannot be read again. A block of rows gets its fac
 `2 (d + T)²` operations a row. Two sets merge as in Chan, Golub and LeVeque (1979): the lighter
 one's factor and the difference of the means are rotated into the heavier one's, in `O(d³)`.
 
-A rotation is applied as an increment to a two-word sum. Its rounding is thus relative to the
-lighter set, and the total does not grow with the number of merges.
+In float32 a rotation is applied as an increment to a two-word sum. Its rounding is thus relative to
+the lighter set, and the total does not grow with the number of merges. The host works in float64,
+and two words of float32 keep most of that.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxlin._arrays import lapack
-from jaxlin._arrays.control import select_lanes
-from jaxlin._arrays.precision import RunningSum, accurate_sum, divide, epsilon, matmul
+from jaxlin._arrays.control import add_diagonal, select_lanes, take_slice
+from jaxlin._arrays.fallback import redo_on_host
+from jaxlin._arrays.namespace import answer_type, on_host, rounded, xp
+from jaxlin._arrays.precision import (
+    RunningSum,
+    accurate_sum,
+    divide,
+    epsilon,
+    matmul,
+    sum_squares,
+)
 from jaxlin._arrays.rows import fold_blocks
 from jaxlin._core.data import in_range
 from jaxlin._core.design import describe, window
 
+# QR and a merge move a column by less than this many roundings of its length, by float type.
+ROUNDINGS = {4: 4.0, 8: 16.0}
+# Beyond this condition number of the cross-products, a program asks the host for more digits.
+CONDITION = 1e4
 # QR's rounding grows with the length of its sums, so it takes this many rows at a time...
 QR_ROWS = 2048
 # ...or this many for each column, so that it outweighs the merge that follows.
@@ -42,6 +57,15 @@ class Moments(NamedTuple):
     """`(d + T,)`: the squared length that the rounding of the input may give each column."""
     valid: Array
     """`(T,)`: false where a target's input was bad."""
+    error: Array
+    """`(d + T,)`: the length by which the rounding of these moments may have moved each column."""
+    weight_norm: Array
+
+    @property
+    def lengths(self) -> Array:
+        """Those of the centred columns."""
+        rest = xp.pad(self.unexplained.value, (len(self.factor.high), 0))
+        return xp.sqrt(sum_squares(self.factor.value.T) + rest)
 
 
 def qr_rows(columns: int) -> int:
@@ -49,53 +73,94 @@ def qr_rows(columns: int) -> int:
     return max(QR_ROWS, 1 << (QR_ROWS_PER_COLUMN * columns).bit_length() - 1)
 
 
-def of_rows(X: Array, y: Array, weight: Array) -> Moments:
+def of_rows(weight: Array, X: Array, y: Array) -> Moments:
     """`y` is `(n, T)`."""
     size = qr_rows(X.shape[1] + y.shape[1])
-    if len(X) <= size:
-        return _of_block(X, y, weight)
 
     def add_block(total: Moments, start: Array, fresh: Array) -> Moments:
-        rows, targets = (lax.dynamic_slice_in_dim(part, start, size) for part in (X, y))
-        return merge(total, _of_block(rows, targets, window(weight, start, fresh)))
+        rows, targets = (take_slice(part, start, len(fresh)) for part in (X, y))
+        return _merge(total, _of_block(rows, targets, window(weight, start, fresh)))
 
-    return fold_blocks(add_block, _empty(X.shape[1], y.shape[1], X.dtype), len(X), size)
+    if len(X) <= size:
+        moments = _of_block(X, y, weight)
+    else:
+        moments = fold_blocks(add_block, _empty(X.shape[1], y.shape[1], weight.dtype), len(X), size)
+    return _kept(moments, of_rows, weight, X, y)
+
+
+def merge(first: Moments, second: Moments) -> Moments:
+    return _kept(_merge(first, second), merge, first, second)
+
+
+def _kept(moments: Moments, function: Callable[..., Moments], *arguments: Any) -> Moments:
+    """The result of `function`, with all the digits that a float32 caller can use."""
+    eps = epsilon(answer_type(moments.noise.dtype))
+    if eps == epsilon(np.float64):
+        return moments
+    if not on_host():
+        return redo_on_host(_is_ill_conditioned(moments), function, arguments, moments)
+    sums: Any = [
+        RunningSum(rounded(part.value), part.value - rounded(part.value)) for part in moments[:4]
+    ]
+    lost = xp.sqrt(moments.weight.value) * (sums[1].low - rounded(sums[1].low))
+    error = xp.hypot(moments.error, xp.hypot(lost, eps**2 * moments.lengths))
+    return Moments._make([*sums, *moments[4:]])._replace(error=error)
+
+
+def _is_ill_conditioned(moments: Moments) -> Array:
+    features, lengths = len(moments.factor.high), moments.lengths
+    unit = moments.factor.high[:, :features] * divide(1, lengths[:features])[None]
+    inverse = lapack.invert_lower(add_diagonal(unit, lengths[:features] == 0).T)
+    explained = CONDITION * moments.unexplained.high < lengths[features:] ** 2
+    usable = (moments.weight.high > 0) & moments.valid.any()
+    return usable & (~(sum_squares(inverse).max() <= CONDITION) | explained.any())
 
 
 def _exactly(value: Array) -> RunningSum:
-    return RunningSum(value, jnp.zeros_like(value))
+    return RunningSum(value, xp.zeros_like(value))
 
 
-def _empty(features: int, targets: int, dtype: jnp.dtype) -> Moments:
+def _empty(features: int, targets: int, dtype: np.dtype) -> Moments:
     columns = features + targets
     shapes = (), (columns,), (features, columns), (targets,)
-    weight, mean, factor, unexplained = (_exactly(jnp.zeros(shape, dtype)) for shape in shapes)
-    return Moments(weight, mean, factor, unexplained, mean.high, jnp.ones(targets, bool))
+    weight, mean, factor, unexplained = (_exactly(xp.zeros(shape, dtype)) for shape in shapes)
+    valid = xp.ones(targets, bool)
+    return Moments(weight, mean, factor, unexplained, mean.high, valid, mean.high, weight.high)
 
 
 def _of_block(X: Array, y: Array, weight: Array) -> Moments:
-    features, usable = X.shape[1], in_range(weight, zero_allowed=True)
-    weight = jnp.where(usable, weight, 0)
-    Z = jnp.where(weight[:, None] > 0, jnp.concatenate([X, y], axis=1), 0)
-    finite = jnp.isfinite(Z).all(axis=0)
+    features, usable, dtype = X.shape[1], in_range(weight, zero_allowed=True), weight.dtype
+    weight = xp.where(usable, weight, 0)
+    Z = xp.where(weight[:, None] > 0, xp.concatenate([X, y], axis=1, dtype=dtype), 0)
+    finite = xp.isfinite(Z).all(axis=0)
     valid = usable.all() & finite[:features].all() & finite[features:]
-    Z, total = jnp.where(finite[None], Z, 0), accurate_sum(weight, 0 * weight).value
+    Z, total = xp.where(finite[None], Z, 0), accurate_sum(weight, 0 * weight).value
 
-    shift = describe(Z, jnp.where(total > 0, weight, 1), intercept=True).shift
-    shifted = Z - shift[None]
-    terms = divide(weight, total)[None] * shifted.T
-    offset = accurate_sum(terms, jnp.zeros_like(terms)).value
-    triangle = lapack.qr(_stirred(jnp.sqrt(weight)[:, None] * (shifted - offset[None])))[1]
-    triangle = jnp.pad(triangle, ((0, Z.shape[1] - len(triangle)), (0, 0)))
-    triangle = jnp.where(jnp.diagonal(triangle)[:, None] < 0, -triangle, triangle)
+    shift = describe(Z, xp.where(total > 0, weight, 1), intercept=True).shift
+    shifted, share = Z - shift[None], divide(weight, total)
+    if dtype.itemsize == 8:
+        offset = matmul(share, shifted)
+    else:
+        offset = accurate_sum(share[None] * shifted.T, xp.zeros_like(shifted.T)).value
+    rows = xp.sqrt(weight)[:, None] * (shifted - offset[None])
+    triangle = _triangle(rows if dtype.itemsize == 8 else _stirred(rows))
     return Moments(
         _exactly(total),
         _exactly(shift).add(offset),
         _exactly(triangle[:features]),
-        _exactly(jnp.sum(triangle[features:, features:] ** 2, axis=0)),
-        total * (epsilon(Z.dtype) * shift) ** 2,
+        _exactly(sum_squares(triangle[features:, features:].T)),
+        total * (epsilon(answer_type(dtype)) * shift) ** 2,
         valid,
+        ROUNDINGS[dtype.itemsize] * epsilon(dtype) * xp.sqrt(sum_squares(triangle.T)),
+        total * xp.sqrt(sum_squares(share)),
     )
+
+
+def _triangle(rows: Array) -> Array:
+    """The square triangular factor, with no negative entry on its diagonal."""
+    triangle = lapack.triangle(rows)
+    triangle = xp.pad(triangle, ((0, rows.shape[1] - len(triangle)), (0, 0)))
+    return xp.where(xp.diagonal(triangle)[:, None] < 0, -triangle, triangle)
 
 
 def _stirred(rows: Array) -> Array:
@@ -116,29 +181,33 @@ def _plus(total: RunningSum, term: Array) -> RunningSum:
     return _exactly(high).add(low)
 
 
-def moved(moments: Moments, shift: Array, noise: Array) -> Moments:
-    """The moments of `Z + shift`, whose values were rounded by `noise` each."""
-    noise = moments.noise + moments.weight.value * noise**2
-    return moments._replace(mean=_plus(moments.mean, shift), noise=noise)
-
-
-def merge(first: Moments, second: Moments) -> Moments:
+def _merge(first: Moments, second: Moments) -> Moments:
     ordered = first.weight.value >= second.weight.value
     heavy, light = select_lanes(ordered, (first, second), (second, first))
-    weight = _plus(heavy.weight, light.weight.value)
-    share = divide(light.weight.value, weight.value)
+    weight, features = _plus(heavy.weight, light.weight.value), len(heavy.factor.high)
+    share, dtype = divide(light.weight.value, weight.value), weight.high.dtype
     apart = (light.mean.high - heavy.mean.high) + (light.mean.low - heavy.mean.low)
-    between = jnp.sqrt(share * heavy.weight.value) * apart
-    factor, left = _absorb(heavy.factor, jnp.concatenate([light.factor.value, between[None]]))
-    unexplained = light.unexplained.value + jnp.sum(left[:, len(factor.high) :] ** 2, axis=0)
-    return Moments(
+    between = xp.sqrt(share * heavy.weight.value) * apart
+    rows = xp.concatenate([light.factor.value, between[None]])
+    if dtype.itemsize == 8:
+        triangle = _triangle(xp.concatenate([heavy.factor.value, rows]))
+        factor, left = _exactly(triangle[:features]), triangle[features:]
+    else:
+        factor, left = _absorb(heavy.factor, rows)
+    unexplained = light.unexplained.value + sum_squares(left[:, features:].T)
+    merged = Moments(
         weight,
         _plus(heavy.mean, share * apart),
         factor,
         _plus(heavy.unexplained, unexplained),
         heavy.noise + light.noise,
         heavy.valid & light.valid,
+        xp.hypot(heavy.error, light.error),
+        xp.hypot(heavy.weight_norm, light.weight_norm),
     )
+    rounding = epsilon(dtype) * merged.lengths
+    error = xp.hypot(merged.error, rounding) if dtype.itemsize == 8 else merged.error
+    return merged._replace(error=xp.maximum(error, ROUNDINGS[dtype.itemsize] * rounding))
 
 
 def _absorb(factor: RunningSum, rows: Array) -> tuple[RunningSum, Array]:

@@ -3,23 +3,67 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 from jax import Array
 
 from jaxlin._arrays.control import select_lanes, while_loop
 from jaxlin._arrays.matrix import Matrix
-from jaxlin._arrays.namespace import on_host, xp
+from jaxlin._arrays.namespace import answer_type, on_host, xp
+from jaxlin._arrays.precision import epsilon, inner, sum_squares
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.design import Design, describe, describe_sample
-from jaxlin._engine.linear.factor import Gram, factorise
-from jaxlin._engine.linear.gram import column_gram
+from jaxlin._engine.linear.factor import (
+    CHOLESKY_ERROR,
+    RANK_ROUNDINGS,
+    Factor,
+    Gram,
+    cholesky_factor,
+    factorise,
+    with_spectrum,
+)
+from jaxlin._engine.linear.gram import normal_equations
 from jaxlin._engine.linear.iterative import iterative_factor
-from jaxlin._engine.linear.kernel import CentredRows, Kernel, centred_rows, is_wide, make_kernel
+from jaxlin._engine.linear.kernel import (
+    CentredRows,
+    Kernel,
+    centred_rows,
+    is_wide,
+    make_kernel,
+    quick_kernel,
+)
 from jaxlin._engine.linear.systems import AnyFactor
 
 Result = TypeVar("Result")
+
+# The host reads the rows again beyond this error, as leverages and variances go unrefined.
+HOST_CHOLESKY_ERROR = 1e-9
+
+
+class Centred(NamedTuple):
+    """T targets that share their weights."""
+
+    y: Array
+    """`(T, n)`, less `level`, with zeros for the rows that have no weight."""
+    level: Array
+    spread: Array
+    """The objective of the model that predicts `level`."""
+    floor: Array
+    """The rounding level of the zero model's objective. A perfect fit's gap is relative to it."""
+
+
+def centre(y: Array, weight: Array, *, intercept: bool) -> Centred:
+    total = weight.sum()
+    mean, typical = inner(y, weight / total), y[:, xp.argmax(weight)]
+    # Any level near the mean will do, and this one leaves a constant target exactly zero.
+    near = abs(mean - typical) <= 256 * epsilon(y.dtype) * abs(typical)
+    level = xp.where(near, typical, mean) * intercept
+    y = y - level[:, None]
+    if not (on_host() and weight.all()):
+        y = xp.where(weight[None] > 0, y, 0)
+    spread = sum_squares(y, weight)
+    return Centred(y, level, spread, epsilon(answer_type(y.dtype)) * (spread + total * level**2))
 
 
 @dataclass(frozen=True)
@@ -31,6 +75,29 @@ class System:
     """Present where the work is done on the rows' side."""
     gram: Gram | None
     """Absent for data too large to factorise."""
+    pull: Array | None = None
+    """The right-hand sides of the normal equations."""
+    quick: bool = False
+    """Whether Cholesky is the only route, since the host can redo what that gets wrong."""
+    tolerated: float = CHOLESKY_ERROR
+    """Otherwise, the error beyond which the rows are read again."""
+    origin: Array | float = 0.0
+    """What had been taken from the rows before the design's own shift."""
+
+    @cached_property
+    def input_noise(self) -> Array:
+        """For each line of the Gram matrix, the squared length of the input's own rounding."""
+        gram, eps = self.gram, epsilon(answer_type(self.weight.dtype))
+        assert gram is not None
+        noise = gram.noise + (RANK_ROUNDINGS * eps / 2) ** 2 * xp.diagonal(gram.matrix)
+        if self.rows is not None:
+            noise += self.weight * sum_squares(eps * self.design.shift)
+        return noise
+
+    def with_noise(self, noise: Array) -> "System":
+        """This system, in which directions that are no longer than `noise` count as null."""
+        assert self.gram is not None
+        return replace(self, gram=self.gram._replace(noise=noise))
 
     def factor_at(self, alpha: Array) -> AnyFactor:
         """A factor for one of the alphas."""
@@ -42,8 +109,11 @@ class System:
 
     def _factorise(self, alpha: Array) -> AnyFactor:
         if self.gram is None:
-            return iterative_factor(self.design, self.weight, self.rows, alpha)
-        return factorise(self.gram, alpha, many=False)
+            return iterative_factor(self.design, self.weight, self.rows, alpha, quick=self.quick)
+        if self.quick:
+            return cholesky_factor(self.gram, alpha)
+        usual = HOST_CHOLESKY_ERROR if on_host() else CHOLESKY_ERROR
+        return factorise(self.gram, alpha, many=False, tolerated=min(usual, self.tolerated))
 
     def by_factor(self, work: Callable[[Any], Result]) -> Result:
         """Run `work(factor)`, and take each alpha's results from a factor that serves it.
@@ -56,12 +126,17 @@ class System:
             return work(self.factor_at(alpha[0]))
 
         def band(pending: Array) -> tuple[Array, Result]:
-            factor = factorise(gram, xp.where(pending, alpha, xp.inf).min(), many=True)
+            least = self._factorise(xp.where(pending, alpha, xp.inf).min())
+            assert isinstance(least, Factor)
+            factor = with_spectrum(gram, least)
             return pending & (factor.serves(alpha) | (alpha == factor.alpha)), work(factor)
+
+        # Under `jit`, it is traced once for both its shapes and the loop.
+        solve_band = band if on_host() else jax.jit(band)
 
         def next_band(carry: tuple[Array, Result]) -> tuple[Array, Result]:
             pending, results = carry
-            served, new = band(pending)
+            served, new = solve_band(pending)
             return pending & ~served, select_lanes(served, new, results)
 
         everything = xp.ones(len(alpha), bool)
@@ -69,7 +144,7 @@ class System:
             served, results = band(everything)
             first = ~served, results
         else:
-            shapes = jax.eval_shape(band, everything)[1]
+            shapes = jax.eval_shape(solve_band, everything)[1]
             first = everything, jax.tree.map(lambda leaf: xp.zeros(leaf.shape, leaf.dtype), shapes)
         return while_loop(lambda carry: carry[0].any(), next_band, first)[1]
 
@@ -79,21 +154,49 @@ def wide_system(design: Design, weight: Array, alpha: Array, kernel: Kernel | No
     return System(design, weight, alpha, rows, None if kernel is None else rows.gram())
 
 
-def make_system(X: Matrix, weight: Array, alpha: Array, *, intercept: bool) -> System:
-    if is_wide(X):
-        design = describe(X, weight, intercept=intercept)
-        kernel = None if is_matrix_free(X) else make_kernel(design, weight)
-        return wide_system(design, weight, alpha, kernel)
+def make_system(
+    X: Matrix,
+    weight: Array,
+    alpha: Array,
+    *,
+    intercept: bool,
+    y: Array | None = None,
+    quick: bool = False,
+    narrow: bool = False,
+) -> System:
+    """With `narrow`, the host forms the Gram matrix in the float type of `X`."""
     if is_matrix_free(X):
-        return System(describe(X, weight, intercept=intercept), weight, alpha, None, None)
-    # A shift only has to be near the mean, and the Gram matrix has the variances.
+        design = describe(X, weight, intercept=intercept)
+        rows = centred_rows(design, weight, None) if is_wide(X) else None
+        return System(design, weight, alpha, rows, None, quick=quick)
+    if is_wide(X):
+        if quick:
+            design, kernel = quick_kernel(X, weight, intercept=intercept, narrow=narrow)
+        else:
+            design = describe(X, weight, intercept=intercept)
+            kernel = make_kernel(design, weight)
+        rows = centred_rows(design, weight, kernel)
+        gram = rows.gram()
+        if narrow:
+            gram = gram._replace(cancelled=epsilon(X.dtype) * xp.diagonal(gram.matrix))
+        return System(design, weight, alpha, rows, gram, quick=quick)
+    # A shift only has to be near the mean.
     design = describe_sample(X, weight, intercept=intercept)
-    gram = column_gram(design, weight)
+    return tall_system(design, weight, alpha, y, quick=quick, narrow=narrow)
+
+
+def tall_system(
+    design: Design,
+    weight: Array,
+    alpha: Array,
+    y: Array | None,
+    *,
+    quick: bool,
+    narrow: bool = False,
+) -> System:
+    """Of `design`, only the shift is read: the Gram matrix has the variances."""
+    y = xp.zeros((0, len(weight)), weight.dtype) if y is None else y
+    gram, pull = normal_equations(design, weight, y, narrow=narrow)
     variance = xp.diagonal(gram.matrix)[: design.features] / weight.sum()
-    return System(
-        replace(design, variance=variance, reach=xp.full_like(variance, xp.inf)),
-        weight,
-        alpha,
-        None,
-        gram,
-    )
+    design = replace(design, variance=variance, reach=xp.full_like(variance, xp.inf))
+    return System(design, weight, alpha, None, gram, pull, quick)
