@@ -21,6 +21,7 @@ UNSCHEDULED = (*SELF_TUNED, "rprop", "sm3", "optimistic_adam")
 # By default these scale their steps by the parameters, which start at zero here.
 OPTIONS: dict[str, dict[str, Any]] = {
     "adafactor": {"multiply_by_parameter_scale": False},
+    "fromage": {"min_norm": 1.0},
     "lars": {"trust_coefficient": 0.1},
 }
 # Adadelta sets its own scale, of which the rate is a factor.
@@ -72,11 +73,13 @@ def named_optimizer(
         return factory()
     rate = rate or RATES.get(name, LEARNING_RATE)
     try:
-        return factory(rate if name in UNSCHEDULED else optax.cosine_decay_schedule(rate, steps))
+        made = factory(rate if name in UNSCHEDULED else optax.cosine_decay_schedule(rate, steps))
     except (TypeError, ValueError) as error:
         raise InputError(
             f"optax.{name} needs more than a learning rate ({error}). Pass it to `train` in Python."
         ) from error
+    # Fromage uses only the gradient's direction, but `min_norm` would damp a short gradient too.
+    return optax.chain(optax.scale(1e12), made) if name == "fromage" else made
 
 
 def _given(**options: Any) -> dict[str, Any]:
