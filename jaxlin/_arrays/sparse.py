@@ -5,6 +5,7 @@ table whose lanes are adjacent in memory, then adds the chunks of each row. A se
 columns, serves the transpose, so that neither product scatters.
 """
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,7 +16,6 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 from jax.custom_batching import custom_vmap
-from jax.experimental.sparse import BCOO, BCSR
 
 from jaxlin._arrays.control import map_groups, take
 from jaxlin._arrays.sharded import is_split
@@ -184,14 +184,17 @@ class SparseMatrix:
 
 
 def is_sparse(X: Any) -> bool:
-    return scipy.sparse.issparse(X) or isinstance(X, BCOO | BCSR)
+    # Whoever has one of JAX's sparse matrices has imported their module, which is slow to load.
+    theirs = sys.modules.get("jax.experimental.sparse")
+    return scipy.sparse.issparse(X) or (
+        theirs is not None and isinstance(X, theirs.BCOO | theirs.BCSR)
+    )
 
 
 def to_csr(X: Any) -> scipy.sparse.csr_array:
     """A concrete sparse matrix as SciPy's, with each entry once. The input is left as it is."""
-    if isinstance(X, BCSR):
-        X = X.to_bcoo()
-    if isinstance(X, BCOO):
+    if not scipy.sparse.issparse(X):
+        X = X.to_bcoo() if hasattr(X, "to_bcoo") else X
         X = X.update_layout(n_batch=0, n_dense=0)
         index, values = np.asarray(X.indices), np.asarray(X.data)
         values = values.astype(np.float32) if values.itemsize < 4 else values

@@ -1,6 +1,7 @@
 """Parse the command line, run the command, and turn failures into one-line messages."""
 
 import argparse
+import gc
 import io
 import logging
 import os
@@ -28,6 +29,9 @@ OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:
+        # The process is ours. Scanning JAX's modules for garbage would be a fifth of a short run.
+        gc.freeze()
     given = vars(_parser().parse_args(arguments))
     command = _sweep if given.pop("command") == "sweep" else _predict
     handler, level = logging.StreamHandler(sys.stderr), log.level

@@ -18,6 +18,7 @@ STEPS = 1000
 # These choose their own step size, or take no schedule.
 SELF_TUNED = "lbfgs", "polyak_sgd"
 UNSCHEDULED = (*SELF_TUNED, "rprop", "sm3", "optimistic_adam")
+WRAPPERS = "multisteps", "lookahead", "sam", "contrib.sam"
 # By default these scale their steps by the parameters, which start at zero here.
 OPTIONS: dict[str, dict[str, Any]] = {
     "adafactor": {"multiply_by_parameter_scale": False},
@@ -63,6 +64,8 @@ def optimizer_names() -> list[str]:
 def named_optimizer(
     name: str, rate: float | None, steps: int, seed: int
 ) -> optax.GradientTransformation:
+    if name.lower() in WRAPPERS:
+        raise InputError(f"{name} wraps another optimizer. Pass it to `train` in Python.")
     if name.lower() not in (known := optimizer_names()):
         raise InputError(f"optax has no optimizer {name!r}. {suggestion(name, known)}")
     name = name.lower()

@@ -189,6 +189,7 @@ def test_optimizer_names_are_optimizers():
         ("d.csv --target label --positive yess", "Did you mean 'yes'"),
         ("d.csv --target label --drop weight", "no column to learn from"),
         ("d.csv --target label --optimizer adamm", "Did you mean 'adam'"),
+        ("d.csv --target label --optimizer lookahead", "lookahead wraps another"),
         ("d.csv --target label --scoring acuracy", "Did you mean 'accuracy'"),
         ("d.csv --target label --grid 1 10 1e9", "COUNT from 2 to 1000"),
         ("d.csv --target label --strengths 0", "must be positive"),
@@ -249,6 +250,27 @@ def test_a_file_of_the_users_is_never_overwritten(run):
 def test_a_missing_extra_names_its_remedy(run, monkeypatch, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
     assert f"pip install 'jaxlin[{extra}]'" in run("sweep", status=2).err
+
+
+def test_xla_running_out_of_memory_gets_the_usual_message(run, monkeypatch):
+    def fail(*_, **__):
+        raise jax.errors.JaxRuntimeError(message)
+
+    write(a=X[:, 0], b=X[:, 1], y=SIGNAL)
+    monkeypatch.setattr(jaxlin.ridge, "train", fail)
+    message = "RESOURCE_EXHAUSTED: Out of memory allocating 40000000000 bytes."
+    (line,) = run(*RIDGE, "--solver", "optax", status=2).err.splitlines()
+    assert "Out of memory. Use fewer" in line
+    message = "INTERNAL: a fault of another kind"
+    with pytest.raises(jax.errors.JaxRuntimeError):
+        run(*RIDGE, "--solver", "optax")
+
+
+@pytest.mark.parametrize("name", ["fromage", "adafactor", "lars"])
+def test_optimizers_that_scale_by_the_parameters_leave_zero(run, name):
+    write(a=X[:, 0], b=X[:, 1], y=SIGNAL)
+    run(*RIDGE, "--optimizer", name, "--steps", 200, "--folds", 2)
+    assert all(row["converged"] for row in summary()["results"])
 
 
 def test_the_manual_has_every_option():
