@@ -126,6 +126,8 @@ class Compressed:
         return Compressed(type(old)((values, old.indices, old.indptr), old.shape))
 
     def times(self, vectors: Any, rows: int) -> Any:
+        if vectors.ndim == 1:
+            return self.matrix @ vectors
         lanes = vectors.reshape(-1, vectors.shape[-1])
         return (self.matrix @ lanes.T).T.reshape(*vectors.shape[:-1], rows)
 

@@ -74,10 +74,13 @@ class Design:
     def bias(self, theta: Array) -> Array:
         return theta[..., -1] if self.intercept else xp.zeros(theta.shape[:-1], theta.dtype)
 
-    def scores(self, theta: Array, *, differentiable: bool = False) -> Array:
-        """`(..., width)` to `(..., n)`."""
+    def scores(self, theta: Array, *, differentiable: bool = False, rough: bool = False) -> Array:
+        """`(..., width)` to `(..., n)`. If `rough`, the host multiplies in the type of `X`."""
         w = theta[..., : self.features]
-        products = times_rows(w, self.X, differentiable=differentiable)
+        if rough and isinstance(self.X, np.ndarray):
+            products = inner(w.astype(self.X.dtype), self.X).astype(w.dtype, copy=False)
+        else:
+            products = times_rows(w, self.X, differentiable=differentiable)
         return products + (self.bias(theta) - inner(w, self.shift))[..., None]
 
     def combine(self, coefficients: Array, *, differentiable: bool = False) -> Array:

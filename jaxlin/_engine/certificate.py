@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from jax import Array
 
 from jaxlin._arrays.control import map_groups, put_slice, take_slice
-from jaxlin._arrays.namespace import on_host, xp
+from jaxlin._arrays.namespace import answer_type, on_host, xp
 from jaxlin._arrays.precision import (
     RunningSum,
     divide,
@@ -100,8 +100,14 @@ def _dense_products(
     theta_parts = xp.concatenate([theta_high, theta - theta_high])
     dual_bound = None if on_host() else power_of_two_above(abs(dual).max(axis=1, keepdims=True))
 
+    # An outlying row makes the bound below, which all rows share, too coarse for float64 answers.
+    by_row = on_host() and answer_type(theta.dtype) == theta.dtype
+    score_errors = xp.zeros_like(dual) if by_row else None
+
     def whole_products(X: Array, start: Any, live: Array, origin: Array, dual: Array) -> Any:
         rows = replace(design, X=X).block(start, live)
+        if by_row:
+            put_slice(score_errors, start, eps * inner(abs(theta), abs(rows)), axis=1)
         return origin - inner(theta, rows), (matmul(dual, rows), 0.0), matmul(abs(dual), rows)
 
     def split_products(X: Array, start: Any, live: Array, origin: Array, dual: Array) -> Any:
@@ -142,7 +148,9 @@ def _dense_products(
     score_error = eps * (abs(design.bias(theta)) / 2 + inner(abs(theta), low))
     low = xp.broadcast_to(low[: design.features], (lanes, design.features))
     sum_error = eps * xp.sqrt(xp.einsum("kn,kn->k", dual, dual))[:, None] * low
-    return _Sums(residual, *totals), _Errors(score_error, sum_error, low * (bits > 0))
+    return _Sums(residual, *totals), _Errors(
+        score_errors if by_row else score_error, sum_error, low * (bits > 0)
+    )
 
 
 def balanced_gap(

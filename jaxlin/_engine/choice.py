@@ -21,7 +21,6 @@ from jaxlin._engine.batching import LANE_MATRICES, LANE_VECTORS, in_runs, with_f
 from jaxlin._engine.linear.kernel import is_wide
 from jaxlin._engine.path import solve_path
 from jaxlin._engine.problem import Goal, Options, Start, Task
-from jaxlin._engine.review import review
 from jaxlin._engine.solvers.active_set import ActiveSet
 from jaxlin._engine.solvers.dual_gradients import DualGradients
 from jaxlin._engine.solvers.newton_path import Newton
@@ -92,9 +91,8 @@ def exact_solver(options: Options, *, sharp: bool) -> Solver:
         calls_back = can_call_back(task.X) and not options.loss.autodiff and options.only is None
         if name != "newton" and options.only is None and not calls_back:
             fit = with_frugal_vmap(finish)(task, C, (fit, _unfinished(fit, max_steps)), *limits)
-        fit, noisy = review(options, task, fit, differentiated=sharp)
         # A tolerance within the answer's rounding is beyond the host too.
-        doubtful = (noisy | _unfinished(fit, max_steps)) & (tol > 2 * least_gap(tol.dtype))
+        doubtful = _unfinished(fit, max_steps) & (tol > 2 * least_gap(tol.dtype))
         if calls_back:
             arguments = task, xp.where(doubtful, C, xp.nan), None, *limits
             fit = redo_on_host(doubtful, lambda *same: solve(*same)[0], arguments, fit)

@@ -12,17 +12,13 @@ from jax import Array
 
 from jaxlin._arrays.control import in_any_lane, scan, select_lanes, while_loop
 from jaxlin._arrays.namespace import on_host, xp
-from jaxlin._arrays.precision import divide, epsilon
+from jaxlin._arrays.precision import divide
 from jaxlin._core.design import Design, describe
 from jaxlin._core.result import Fit
-from jaxlin._engine.certificate import Certificate, certify
+from jaxlin._engine.certificate import certify
 from jaxlin._engine.problem import Answers, Goal, Options, Setup, Start, Task, prepare, report
 from jaxlin._engine.solvers.method import Attempt, Method, Restart
-from jaxlin._engine.solvers.newton import DRIFT
 from jaxlin.losses._piecewise import BoxTerms
-
-# A solver's running sum of duals errs by at most about this many roundings of each term, at random.
-SUM_ROUNDINGS = 16.0
 
 
 class _Lanes(NamedTuple):
@@ -63,7 +59,9 @@ def solve_path(
                 return memory, Attempt(theta, dual, trial, stiffness, 0 * lane.steps, lane.settled)
             own = Restart(theta, lane.residual, dual, lane.dual_sum, stiffness, number, binding)
             allowed = xp.where(lane.pending, goal.max_steps - lane.steps, 0)
-            return method.solve(memory, cost, own, goal._replace(max_steps=allowed))
+            return method.solve(
+                memory, cost, own, goal._replace(max_steps=allowed, strict=~lane.settled)
+            )
 
         inputs = costs, design.from_model(lanes.answers.model), lanes
         new = scan(solve_lane, method.remember_nothing(), inputs)[1]
@@ -76,9 +74,8 @@ def solve_path(
         # A repair that makes things worse is dropped.
         accepted = lanes.pending & ~(proof.gap > xp.maximum(lanes.answers.gap, tol))
         kept = select_lanes(accepted, (*found, new.settled), (*lanes[:3], lanes.settled))
-        astray = _is_astray(design, setup, costs, goal, found[0], proof, number == 0)
-        pending = lanes.pending & (~(kept[0].gap <= tol) | astray) & (steps < goal.max_steps)
-        return number + 1, _Lanes(*kept[:3], new.stiffness, steps, kept[3], pending & new.settled)
+        pending = lanes.pending & ~((kept[0].gap <= tol) & kept[3]) & (steps < goal.max_steps)
+        return number + 1, _Lanes(*kept[:3], new.stiffness, steps, kept[3], pending)
 
     start = jax.tree.map(lambda leaf: leaf[order], start)
     first = xp.int32(0), _first_lanes(design, setup, costs, start, setup.open[order])
@@ -92,9 +89,7 @@ def solve_path(
     answers, steps, settled = jax.tree.map(
         lambda leaf: leaf[back], (lanes.answers, lanes.steps, lanes.settled)
     )
-    out_of_steps = steps >= goal.max_steps
-    answers = answers._replace(gap=xp.where(settled | out_of_steps, answers.gap, 1))
-    return report(setup, C, answers, steps, tol, exhausted=out_of_steps | ~settled)
+    return report(setup, C, answers, steps, tol, exhausted=steps >= goal.max_steps, settled=settled)
 
 
 def _first_lanes(
@@ -102,7 +97,7 @@ def _first_lanes(
 ) -> _Lanes:
     lanes, terms, zero = len(costs), setup.terms, xp.zeros_like(costs)
     blank = xp.zeros((lanes, design.width), costs.dtype)
-    level = setup.level() * design.intercept
+    level = setup.level() * float(design.intercept)
     theta = design.extend(blank[:, : design.features], level)
     residual = xp.broadcast_to(terms.origin - level, (lanes, len(setup.weight)))
     dual = xp.broadcast_to(zero[:, None], residual.shape)
@@ -117,26 +112,3 @@ def _first_lanes(
             )
     answers, steps = Answers(design.to_model(theta), dual, zero, zero + 1), zero.astype(xp.int32)
     return _Lanes(answers, residual, blank, zero + xp.inf, steps, zero == 0, wanted)
-
-
-def _is_astray(
-    design: Design,
-    setup: Setup,
-    costs: Array,
-    goal: Goal,
-    answers: Answers,
-    proof: Certificate,
-    first: Array,
-) -> Array:
-    """Rounding in a solver's running sum of duals shifts `w`, and the gap may not show it."""
-    w, rounding = answers.model.w, SUM_ROUNDINGS * epsilon(costs.dtype) * costs
-    drift = xp.sum((w - proof.dual_sum[:, : design.features]) ** 2, axis=1)
-    drift = xp.minimum(drift, rounding**2 * setup.weight.sum() * design.variance.sum())
-    leeway = DRIFT**2 * xp.maximum(goal.tol, goal.rounding) * xp.sum(w**2, axis=1)
-    astray = (drift > leeway + goal.rounding**2 / design.variance.sum()) & first
-    if goal.sharp:
-        size = (
-            SUM_ROUNDINGS * goal.rounding * costs * (abs(answers.dual) * setup.weight[None]).sum(1)
-        )
-        astray |= abs(design.bias(proof.dual_sum)) > size
-    return astray

@@ -1,6 +1,7 @@
 """The problem `½‖w‖² + (C / Σs) Σ s · loss(f, y)`, as every solver gets it and reports on it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -42,6 +43,8 @@ class Goal(NamedTuple):
     """Whether the rows at a kink must be exactly known, as a derivative needs."""
     accuracy: Array | None = None
     """If given, also aim for this squared relative error in `w`, which is at most twice the gap."""
+    strict: Any = False
+    """Whether a solver that could estimate that error must bound it by the gap instead."""
 
     def target(self, squared_norm: Array, objective: Array) -> Array:
         """The relative gap that gives both the tolerance and the accuracy."""
@@ -85,9 +88,14 @@ class Problem:
     def objective(self, theta: Array, residual: Array) -> Array:
         return self.squared_norm(theta) / 2 + self.total(self.terms.value(residual))
 
-    def scores(self, theta: Array) -> Array:
+    def scores(self, theta: Array, *, rough: bool = False) -> Array:
         """Zero for rows of zero weight, which may hold anything."""
-        return xp.where(self.weight > 0, self.design.scores(theta), 0)
+        scores = self.design.scores(theta, rough=rough)
+        return scores if on_host() and self._all_count else xp.where(self.weight > 0, scores, 0)
+
+    @cached_property
+    def _all_count(self) -> bool:
+        return bool(self.weight.all())
 
     def residual(self, theta: Array) -> Array:
         return self.terms.origin - self.scores(theta)
@@ -163,22 +171,27 @@ def report(
     *,
     exhausted: Array,
     diverged: Any = False,
+    settled: Any = True,
     history: Array | None = None,
 ) -> Fit:
     model, dual, objective, gap = answers
     # Adding zero turns a negative zero into the plain one.
     dual = dual * (setup.signs * setup.weight)[None] * setup.costs[:, None] + 0
     fit = Fit(model, C, objective, gap, steps, steps, dual, None, history)
-    return void_unless(setup.valid, conclude(fit, setup.only_label, tol, diverged, exhausted))
+    return void_unless(
+        setup.valid, conclude(fit, setup.only_label, tol, diverged, exhausted, settled)
+    )
 
 
-def conclude(fit: Fit, only_label: Array, tol: Array, diverged: Any, exhausted: Any) -> Fit:
+def conclude(
+    fit: Fit, only_label: Array, tol: Array, diverged: Any, exhausted: Any, settled: Any = True
+) -> Fit:
     """Give each lane its status, and one with a single label its optimum."""
     # No objective is negative, so 1 is always a bound.
     trivial, gap = xp.broadcast_to(only_label != 0, fit.gap.shape), xp.fmin(fit.gap, 1)
     status = first_status(
         (trivial, Status.ONE_CLASS),
-        (gap <= tol, Status.CONVERGED),
+        ((gap <= tol) & settled, Status.CONVERGED),
         (diverged, Status.DIVERGED),
         (exhausted, Status.MAX_STEPS),
         otherwise=Status.PRECISION,

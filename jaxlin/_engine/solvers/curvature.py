@@ -85,7 +85,7 @@ def update(problem: Problem, old: Curvature, curved: Array, may_sample: Array) -
             sampled = may_sample & (count > budget)
             fraction = pick(sampled, budget / xp.asarray(count, dtype), fraction)
             held = masked_if(
-                sampled, lambda all: all & (_lottery(len(all), dtype) <= fraction), held
+                sampled, lambda all: all & (lottery(len(all), dtype) <= fraction), held
             )
             count = pick(sampled, budget, count)
         changes = xp.count_nonzero(held != old.held)
@@ -107,9 +107,12 @@ def update(problem: Problem, old: Curvature, curved: Array, may_sample: Array) -
     return Curvature(gram, held, fraction, xp.maximum(peak, gram.diagonal()), turnover, old.jitter)
 
 
-def _lottery(rows: int, dtype: DTypeLike) -> Array:
-    """A fixed, evenly spread number in [0, 1] for each row: multiples of the golden ratio."""
-    return (xp.arange(rows, dtype=xp.uint32) * xp.uint32(0x9E3779B9)).astype(dtype) / 2.0**32
+def lottery(count: int, dtype: DTypeLike, *, scrambled: bool = False) -> Array:
+    """Fixed numbers in [0, 1]: evenly spread multiples of the golden ratio, or a hash of those."""
+    bits = xp.arange(1, count + 1, dtype=xp.uint32) * xp.uint32(0x9E3779B9)
+    if scrambled:
+        bits = (bits ^ (bits >> 15)) * xp.uint32(0x85EBCA6B)
+    return bits.astype(dtype) / 2.0**32
 
 
 def _through_rows(problem: Problem, held: Array) -> Callable[[Array], Array]:

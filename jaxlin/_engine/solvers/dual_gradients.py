@@ -49,6 +49,8 @@ class _Answer(NamedTuple):
     beta: Array
     bias: Array
     gap: Array
+    accurate: Array
+    """Whether the gap also bounds the error of `w`."""
     steps: Array
     deadline: Array
     """When to stop. It draws near once `tol` is met, and only the accuracy of `w` is left."""
@@ -149,7 +151,7 @@ def _descend(
             steps, met = old.steps + 1, gap <= GAP_SHARE * goal.tol
             deadline = pick(met, xp.minimum(best.deadline, 4 * steps + 50), best.deadline)
             done = (gap <= GAP_SHARE * target) | (steps >= deadline) | ~(gap < xp.inf)
-            new = _Answer(beta, bias, gap, steps, deadline, done)
+            new = _Answer(beta, bias, gap, gap <= target, steps, deadline, done)
             return select_lanes(gap < best.gap, new, best._replace(steps=steps, done=done))
 
         due = (old.steps % JUDGE_EVERY == 0) | (old.steps + 1 >= limit)
@@ -166,7 +168,7 @@ def _descend(
         )
 
     residual, zero = (problem.terms.origin - bias) - times_kernel(beta), xp.int32(0)
-    answer = _Answer(beta, bias, xp.full_like(bias, xp.inf), zero, limit, limit <= 0)
+    answer = _Answer(beta, bias, xp.full_like(bias, xp.inf), limit < 0, zero, limit, limit <= 0)
     first = _Loop(beta, residual, bias, 0 * beta, 0 * beta, zero, answer)
     return while_loop(lambda loop: in_any_lane(~loop.answer.done), step, first).answer
 
@@ -208,7 +210,9 @@ class DualGradients:
         (beta, bias), older = trail.last, trail.older[0]
         beta = beta + xp.minimum(trail.stride(cost, 1), LONGEST_REACH) * (beta - older)
         own_bias = design.bias(own.theta) + _dot(own.theta[: design.features], self.offset)
-        start = select_lanes(own.binding, (costs * own.dual, own_bias), (beta, bias))
+        start = select_lanes(
+            own.binding & own.dual.any(), (costs * own.dual, own_bias), (beta, bias)
+        )
         limit = pick(memory.abandoned, 0 * goal.max_steps, xp.minimum(goal.max_steps, usual))
         end = _descend(problem, self.kernel, box, rate, start, goal._replace(max_steps=limit))
 
@@ -217,9 +221,8 @@ class DualGradients:
         theta, dual = polish(
             problem, theta, problem.residual(theta), divide(end.beta, costs), DOUBT
         )
-        met = end.gap <= goal.tol
-        slow = (end.steps >= usual) & ~met
+        slow = (end.steps >= usual) & ~end.accurate
         memory = _Memory(
             trail.then((end.beta, end.bias), cost, end.gap < 1), memory.abandoned | slow
         )
-        return memory, Attempt(theta, dual, None, own.stiffness, end.steps, ~memory.abandoned)
+        return memory, Attempt(theta, dual, None, own.stiffness, end.steps, end.accurate)

@@ -47,14 +47,22 @@ class Iterate(NamedTuple):
     stiffness: Array
 
 
-def first_stiffness(problem: Problem, residual: Array) -> Array:
-    terms, variance = problem.terms, problem.design.variance
+def unit_stiffness(problem: Problem, level: Any = 0.0) -> Array:
+    """The one that takes a typical row's dual across its box, when every score is `level`."""
+    terms = problem.terms
     if not isinstance(terms, BoxTerms):
         return xp.ones_like(problem.cost)
+    widths = xp.where(problem.weight > 0, terms.high - terms.low, 0)
+    return divide(*problem.totals(widths, abs(terms.origin - level)), 1)
+
+
+def first_stiffness(problem: Problem, unit: Array) -> Array:
+    if not isinstance(problem.terms, BoxTerms):
+        return unit
+    variance = problem.design.variance
     typical = xp.exp(xp.log(xp.where(variance > 0, variance, 1)).mean())
     spread = problem.cost * problem.weight.sum() * typical
-    reach = divide(problem.total(terms.high - terms.low), problem.total(abs(residual)), 1)
-    return capped(problem, xp.fmin(FIRST_SHARE * reach, FIRST_CONDITION / spread))
+    return capped(problem, xp.fmin(FIRST_SHARE * unit, FIRST_CONDITION / spread))
 
 
 def capped(problem: Problem, stiffness: Array) -> Array:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from jax import Array
 
 from jaxlin._arrays.control import masked_if, only_if, pick, select_lanes, take
+from jaxlin._arrays.matrix import BLOCK_ENTRIES
 from jaxlin._arrays.namespace import on_host, xp
 from jaxlin._arrays.precision import RunningSum, epsilon, inner, matmul
 from jaxlin._arrays.rows import fold_chosen, is_small
@@ -23,9 +24,12 @@ from jaxlin._engine.solvers.lagrangian import Iterate
 
 # A smooth problem counts as solved once a step gains this share of what new multipliers would.
 SETTLED = 1.0
-# The stiffness grows by this factor from one smooth problem to the next, or by its square after
-# one that a single step solved.
-GROWTH = 2.0
+# The stiffness grows by this factor from one smooth problem to the next, or by the second after one
+# that a single full step solved.
+GROWTH = 1.5
+EASY_GROWTH = 3.5
+# A step shorter than this share of Newton's has met curvature that the system did not hold.
+SHORT = 0.6
 # The rows and the gradient may each use this share of the tolerance.
 GAP_SHARE = 0.3
 # `w` must move by less than this times the root of the tolerance: 0.3% at 1e-4.
@@ -63,25 +67,43 @@ class Loop(NamedTuple):
     """Whether the current smooth problem has had no step yet."""
     overtime: Array
     stalls: Array
+    may_sample: Array
+    """Whether a sample of the curved rows has given good steps so far."""
 
 
 def begin(state: State) -> Loop:
     theta, zero, no = state.point.theta, xp.int32(0), xp.bool_(False)
-    return Loop(state, zero, no, theta, xp.inf * state.point.stiffness, theta, no, zero, zero)
+    return Loop(
+        state,
+        zero,
+        no,
+        theta,
+        xp.inf * state.point.stiffness,
+        theta,
+        no,
+        zero,
+        zero,
+        ~no,
+    )
 
 
 def synchronise(problem: Problem, state: State) -> State:
-    dual, design = state.point.dual, problem.design
-    change = (dual - state.summed) * problem.weight
+    dual = state.point.dual
+    dual_sum = add_rows(problem.design, state.dual_sum, (dual - state.summed) * problem.weight)
+    return State(state.point, dual, dual_sum, state.curvature)
+
+
+def add_rows(design: Design, total: RunningSum, coefficients: Array) -> RunningSum:
+    """Add a combination of the rows, most of whose `coefficients` are likely to be zero."""
     if is_matrix_free(design.X):
-        return state._replace(summed=dual, dual_sum=state.dual_sum.add(design.combine(change)))
-    return state._replace(summed=dual, dual_sum=design.fold(_add_changes, state.dual_sum, change))
+        return total.add(design.combine(coefficients))
+    return design.fold(_add_changes, total, coefficients)
 
 
 def _add_changes(total: RunningSum, design: Design, change: Array) -> RunningSum:
     changed = change != 0
 
-    def add_rows(total: RunningSum, index: Array, real: Array) -> RunningSum:
+    def add_some(total: RunningSum, index: Array, real: Array) -> RunningSum:
         return total.add(matmul(take(change, index), design.rows(index, real)))
 
     def add_all(total: RunningSum) -> RunningSum:
@@ -90,23 +112,25 @@ def _add_changes(total: RunningSum, design: Design, change: Array) -> RunningSum
     if is_small(len(change)):
         return total.add(matmul(change, design.block(xp.int32(0), changed)))
     most = xp.count_nonzero(changed) > len(change) // GATHER_COST
-    if on_host() and (most or design.X.dtype == change.dtype):
+    if on_host() and (most or design.X.size <= BLOCK_ENTRIES):
         return add_all(total)
-    return fold_chosen(add_rows, only_if(most, add_all, total), changed & (most == 0))
+    return fold_chosen(add_some, only_if(most, add_all, total), changed & (most == 0))
 
 
 def step(problem: Problem, goal: Goal, loop: Loop, elsewhere: Array | float = 0.0) -> Loop:
     """`elsewhere` is the loss of rows that `problem` leaves out, whose duals are in the sum."""
-    design, terms, tol = problem.design, problem.terms, goal.tol
+    terms, tol = problem.terms, goal.tol
     state = synchronise(problem, loop.state)
     old, eps = state.point, epsilon(tol.dtype)
     slope = lagrangian.gradient(problem, old.theta, state.dual_sum.value)
     curved = terms.curvature(old.trial, old.stiffness)
-    held = curvature.update(problem, state.curvature, curved, loop.overtime == 0)
+    held = curvature.update(problem, state.curvature, curved, loop.may_sample)
     direction, held = curvature.solve(problem, held, old.stiffness, slope)
     decrement = -inner(slope, direction)
     point, length = lagrangian.descend(problem, old, slope, direction)
-    objective, mismatch, pending = lagrangian.measure(problem, point, tol)
+    leeway = allowed_error(problem, goal, point.theta)
+    slack = pick(goal.strict, xp.fmin(tol, leeway / loop.least), tol)
+    objective, mismatch, pending = lagrangian.measure(problem, point, slack)
     objective += elsewhere
 
     factorised = held.jitter == state.curvature.jitter
@@ -117,13 +141,10 @@ def step(problem: Problem, goal: Goal, loop: Loop, elsewhere: Array | float = 0.
     solved = same_rows & (abs(length - 1) < 0.1) & curvature.is_exact(held) | stalled
     settled = factorised & (solved | (decrement <= SETTLED * pending))
 
-    # A `w` this small moves no score by more than a rounding.
-    negligible = goal.rounding**2 / (design.variance.sum() + xp.finfo(tol.dtype).tiny)
-    accuracy = DRIFT**2 * xp.maximum(tol, goal.rounding)
-    leeway = accuracy * problem.squared_norm(point.theta) + negligible
     allowance = GAP_SHARE * tol * objective
     rows_met = mismatch <= allowance
     steady = problem.squared_norm(point.theta - loop.anchor) <= leeway
+    steady &= pick(goal.strict, mismatch <= leeway, True)
     if not problem.has_kinks:
         steady |= lagrangian.is_own_problem(problem, point.stiffness)
     elif goal.sharp:
@@ -135,18 +156,28 @@ def step(problem: Problem, goal: Goal, loop: Loop, elsewhere: Array | float = 0.
         solved,
     )
     gap_met = rows_met & small_slope & factorised
-    exact = solved | (decrement <= leeway * (goal.rounding if goal.sharp else 1))
+    exact = solved | (decrement <= leeway * (goal.rounding if goal.sharp else 1)) & (length > SHORT)
     overtime = (loop.overtime + 1) * (gap_met | (loop.overtime > 0)).astype(xp.int32)
     stalls = (loop.stalls + 1) * stalled.astype(xp.int32)
     done = gap_met & (steady & exact | (overtime > PATIENCE)) | (stalls > STALLS)
 
     advance = settled & ~(rows_met & steady) & ~done
-    growth = pick(solved & loop.fresh, GROWTH**2, GROWTH)
+    growth = pick(loop.fresh & (length > 0.9), EASY_GROWTH, GROWTH)
     point = masked_if(advance, lambda at: lagrangian.next_problem(problem, at, growth), point)
     best, least = select_lanes(objective < loop.least, (point.theta, objective), loop[3:5])
     anchor = select_lanes(advance, point.theta, loop.anchor)
     state = state._replace(point=point, curvature=held)
-    return Loop(state, loop.steps + 1, done, best, least, anchor, advance, overtime, stalls)
+    may_sample = loop.may_sample & (overtime == 0) & ((held.fraction == 1) | (length > SHORT))
+    return Loop(
+        state, loop.steps + 1, done, best, least, anchor, advance, overtime, stalls, may_sample
+    )
+
+
+def allowed_error(problem: Problem, goal: Goal, theta: Array) -> Array:
+    """In `w`, squared."""
+    # A `w` this small moves no score by more than a rounding.
+    negligible = goal.rounding**2 / (problem.design.variance.sum() + xp.finfo(theta.dtype).tiny)
+    return DRIFT**2 * xp.maximum(goal.tol, goal.rounding) * problem.squared_norm(theta) + negligible
 
 
 def _at_kinks(problem: Problem, goal: Goal, point: Iterate) -> Array:

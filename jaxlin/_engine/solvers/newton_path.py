@@ -11,9 +11,9 @@ from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.design import Design
 from jaxlin._engine.linear.row_space import RowSpace, row_space
 from jaxlin._engine.problem import Goal, Problem, Setup
-from jaxlin._engine.solvers import curvature, lagrangian, newton, working_set
+from jaxlin._engine.solvers import conditioning, curvature, lagrangian, newton, working_set
 from jaxlin._engine.solvers.method import Attempt, Restart, Trail
-from jaxlin._engine.solvers.polish import polish
+from jaxlin._engine.solvers.polish import polish, round_carefully
 from jaxlin.losses._piecewise import BoxTerms
 
 # A warm start is this many times stiffer than a cold one: rows can still cross a kink in bulk.
@@ -23,9 +23,9 @@ REPAIR_STIFFNESS = 1e3
 # Each repair allows this many times more for the rounding of the scores.
 DOUBT_GROWTH = 2.5
 # A lane's kink is smoothed over this many times the error of its neighbour's first guess.
-WIDTH = 2.0
-# `w` is extrapolated as if it were linear in this power of C.
-POWER = -0.5
+WIDTH = 4.0
+# `w` is in proportion to C while it grows by at least this share of C's own growth.
+PROPORTIONAL = 0.98
 
 
 class _Memory(NamedTuple):
@@ -42,6 +42,10 @@ class Newton:
 
     def __init__(self, design: Design, setup: Setup) -> None:
         self.design, self.setup = design, setup
+        self.unit = lagrangian.unit_stiffness(
+            setup.problem(design, xp.ones_like(setup.costs[0])),
+            setup.level() * float(design.intercept),
+        )
         free = is_matrix_free(design.X)
         self.space = RowSpace(design, None) if free else row_space(design, setup.weight)
 
@@ -56,7 +60,7 @@ class Newton:
     def solve(self, memory: _Memory, cost: Array, own: Restart, goal: Goal) -> tuple[Any, Attempt]:
         space = self.space
         problem, first_theta = self.setup.problem(space.design, cost), space.lower(own.theta)
-        cold = lagrangian.first_stiffness(problem, self.setup.terms.origin - self.setup.level())
+        cold = lagrangian.first_stiffness(problem, self.unit)
 
         def alone(_: Any) -> Any:
             warm = pick(own.dual.any(), WARM_STIFFNESS * cold, cold)
@@ -68,7 +72,7 @@ class Newton:
             return (first_theta, own.residual, own.dual, stiffness), summed, dual_sum
 
         old = memory.state
-        followed = _follow(problem, memory, cold), old.summed, old.dual_sum
+        followed = _follow(problem, memory, self.unit), old.summed, old.dual_sum
         lonely = own.binding | ~memory.trail.reaches(cost)
         beginning, summed, dual_sum = masked_if(lonely, alone, followed)
         point = lagrangian.restart(problem, *beginning)
@@ -82,11 +86,15 @@ class Newton:
                 loop,
             )
         end, doubt = loop.state.point, DOUBT_GROWTH ** own.repairs.astype(cost.dtype)
-        theta, dual = polish(problem, end.theta, end.residual, end.dual, doubt)
+        settled = conditioning.is_settled(problem, goal, loop.state)
+        careful = on_host() and own.repairs > 0
+        theta, dual = polish(problem, end.theta, end.residual, end.dual, 0 if careful else doubt)
         # Lifting only the change keeps the row space's own rounding out of a repair.
         theta = own.theta + space.lift(select_lanes(loop.done, theta, loop.best) - first_theta)
+        if careful:
+            theta = round_carefully(self.setup.problem(self.design, cost), theta)
         trial = None if isinstance(problem.terms, BoxTerms) else end.trial
-        attempt = Attempt(theta, dual, trial, end.stiffness, loop.steps, xp.bool_(True))
+        attempt = Attempt(theta, dual, trial, end.stiffness, loop.steps, settled)
 
         crossed = (end.dual != point.multiplier).astype(cost.dtype)
         moved, count = problem.totals(crossed * abs(end.residual - point.residual), crossed)
@@ -98,21 +106,22 @@ class Newton:
         return _Memory(loop.state, trail, surprise), attempt
 
 
-def _follow(problem: Problem, memory: _Memory, cold: Array) -> tuple[Array, ...]:
+def _follow(problem: Problem, memory: _Memory, unit: Array) -> tuple[Array, ...]:
     """Start from the optima at smaller costs."""
     point, trail, terms = memory.state.point, memory.trail, problem.terms
-    stride = xp.minimum(trail.stride(problem.cost, POWER), 1)
+    # At a small C, `w` is in proportion to it, and at a large C it levels off like `1 / C`.
+    growth = divide(*(problem.squared_norm(theta) for theta, _ in trail[:2]), 1) ** 0.5
+    linear = growth >= PROPORTIONAL * divide(trail.cost, trail.older_cost, xp.inf)
+    bent = xp.minimum(trail.stride(problem.cost, -1), 1)
+    stride = pick(linear, trail.stride(problem.cost, 1), bent)
     theta, residual = (a + stride * (a - b) for a, b in zip(trail.last, trail.older, strict=True))
     if not isinstance(terms, BoxTerms):
-        return theta, residual, point.dual, cold
+        return theta, residual, point.dual, unit
     # With every dual far from its bound the data is separated, and they no longer grow with C.
     size = abs(point.dual)
     bound = xp.maximum(terms.high, -terms.low) if problem.has_kinks else 0.1
     separated, ratio = ((size < bound) | (size == 0)).all(), trail.cost / problem.cost
     natural = divide(1, WIDTH * memory.surprise, xp.inf)
-    softened = xp.minimum(point.stiffness, xp.maximum(WARM_STIFFNESS * FIRST, natural))
+    softened = xp.minimum(point.stiffness, xp.maximum(WARM_STIFFNESS * unit, natural))
     stiffness = pick(separated, point.stiffness * ratio, softened)
     return theta, residual, point.dual * pick(separated, ratio, ratio**0), stiffness
-
-
-FIRST = 1.0

@@ -1,13 +1,19 @@
 """Two last moves that iteration would not make, for a loss with kinks."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from jax import Array
 
 from jaxlin._arrays.control import masked_if, pick, put, select_lanes, while_loop
-from jaxlin._arrays.namespace import answer_type, xp
+from jaxlin._arrays.matrix import map_values
+from jaxlin._arrays.namespace import answer_type, on_host, xp
 from jaxlin._arrays.precision import epsilon, inner
 from jaxlin._engine.problem import Problem
+from jaxlin.losses._piecewise import BoxTerms
+
+# How many growths a careful rounding tries.
+GROWTHS = 24
 
 
 def polish(
@@ -17,9 +23,26 @@ def polish(
     if problem.design.intercept and problem.has_kinks:
         move, dual = _middle_of_flat_bias(problem, residual, dual)
         theta, residual = put(theta, -1, theta[-1] + move), residual - move
-    if problem.has_kinks:
+    if problem.has_kinks and not (on_host() and doubt == 0):
         theta = theta * _best_scale(problem, theta, residual, doubt)
     return theta, dual
+
+
+def round_carefully(problem: Problem, theta: Array) -> Array:
+    """On the host, the best of several growths, each judged by the model as it will be rounded.
+
+    Estimates of that rounding can be far too large, as beside an outlying row.
+    """
+    design, terms = problem.design, problem.terms
+    if not isinstance(terms, BoxTerms):
+        return theta
+    growths = xp.append(0, xp.geomspace(epsilon(answer_type(theta.dtype)) / 2, 1e-4, GROWTHS))
+    grown = design.from_model(design.to_model(xp.outer(1 + growths, theta)))
+    harmful = xp.sign(terms.clip(1.0) + terms.clip(-1.0))
+    sizes = replace(design, X=map_values(abs, design.X), shift=-abs(design.shift))
+    error = 2 * epsilon(theta.dtype) * (1 + replace(problem, design=sizes).scores(abs(theta)))
+    objectives = [problem.objective(one, problem.residual(one) + harmful * error) for one in grown]
+    return grown[xp.argmin(xp.nan_to_num(objectives, nan=xp.inf))]
 
 
 def _middle_of_flat_bias(problem: Problem, residual: Array, dual: Array) -> tuple[Array, Array]:

@@ -49,7 +49,7 @@ class Point(NamedTuple):
 
 
 def cold(problem: Problem, theta: Array) -> Point:
-    stiffness = lagrangian.first_stiffness(problem, problem.terms.origin)
+    stiffness = lagrangian.first_stiffness(problem, lagrangian.unit_stiffness(problem))
     return Point(theta, jnp.zeros_like(problem.weight), stiffness)
 
 

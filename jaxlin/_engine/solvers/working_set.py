@@ -1,7 +1,8 @@
 """Newton steps on the rows that are near a kink, for the host, where shapes may change.
 
 The other rows lie on linear pieces of their loss, so their duals are constants in the dual sum.
-One product with `X` then shows whether any has left its piece, and those join the next set.
+After each smooth problem, one product with `X` shows whether any has left its piece, and those
+join the set. It is a product with the change of `w`, so the type of `X` has digits enough.
 """
 
 from dataclasses import replace
@@ -16,11 +17,17 @@ from jaxlin._engine.solvers.newton import Loop
 # Fewer rows than these take no less time, and a set of over this share of them saves none.
 LEAST_ROWS = 1000
 LARGEST_SHARE = 0.5
-# A set holds the rows within this many widths of the smoothed kink, and this many for each column.
-REACH = 2.0
-ROWS_PER_COLUMN = 3
-# It is chosen again once the stiffness has grown by this factor, if that would shrink it.
-REFRESH = 16.0
+# A set holds this many times the rows that have curvature.
+SPARE = 6.0
+# It is chosen afresh once it could shrink by this factor.
+SHRINK = 4.0
+
+# The other rows are also checked once its own have moved by this share of their room...
+MOVE = 0.5
+# ...and its steps are undone if the strays outnumber this share of it.
+ROLLBACK = 0.2
+
+_BY_ROW = "residual", "trial", "dual", "multiplier"
 
 
 def suits(problem: Problem) -> bool:
@@ -28,66 +35,73 @@ def suits(problem: Problem) -> bool:
 
 
 def solve(problem: Problem, goal: Goal, loop: Any) -> Loop:
-    terms, rows = problem.terms, len(problem.weight)
-    fewest = min(max(LEAST_ROWS, ROWS_PER_COLUMN * problem.design.width), rows // 4)
-    strays = np.zeros(rows, bool)
+    kept, growth = np.zeros(len(problem.weight), bool), 1
     while not loop.done and loop.steps < goal.max_steps:
         state: Any = newton.synchronise(problem, loop.state)
         point, loop = state.point, loop._replace(state=state)
-        room = terms.room(point.trial, point.stiffness)
+        room = problem.terms.room(point.trial, point.stiffness)
         room[problem.weight == 0] = np.inf
-        reach = max(REACH * (terms.high - terms.low).max(), np.partition(room, fewest)[fewest])
-        index = np.flatnonzero((room <= reach) & (room < np.inf) | state.curvature.held | strays)
-        if not 0 < len(index) <= LARGEST_SHARE * rows:
+        size = growth * _size(np.count_nonzero(room < 0))
+        if size >= LARGEST_SHARE * np.count_nonzero(problem.weight):
             loop = newton.step(problem, goal, loop)
             continue
-        stiffest = np.inf if len(index) <= 2 * fewest else REFRESH * point.stiffness
-        loop, left = _solve_on(index, problem, goal, loop, reach / point.stiffness, stiffest)
-        strays |= left
+        edge = np.partition(room, size)[size]
+        index = np.flatnonzero((room <= edge) | state.curvature.held | kept)
+        end, strays = _solve_on(index, problem, goal, loop, edge / point.stiffness, growth)
+        if np.count_nonzero(strays) > ROLLBACK * len(index):
+            # The set was far too small, and its steps led away from the optimum.
+            loop, growth = loop._replace(steps=end.steps), 2 * growth
+        else:
+            # Rows that strayed stay in, so the sets cannot go round in a cycle.
+            loop, kept = end, kept | strays
     return loop
 
 
+def _size(curved: Any) -> int:
+    return int(max(LEAST_ROWS, SPARE * curved))
+
+
 def _solve_on(
-    index: np.ndarray, problem: Problem, goal: Goal, whole: Any, reach: float, stiffest: float
-) -> tuple[Loop, np.ndarray]:
-    """Step on these rows until they are solved or have moved too far, and then check the others."""
-    terms, state = problem.terms, whole.state
-    point = state.point
+    index: np.ndarray, problem: Problem, goal: Goal, whole: Any, reach: float, growth: int
+) -> tuple[Loop, Any]:
+    """Step on these rows until they are solved, or others have strayed. Also returns those."""
+    design, terms, state, point = problem.design, problem.terms, whole.state, whole.state.point
     few = replace(terms, origin=terms.origin[index], low=terms.low[index], high=terms.high[index])
-    part = Problem(problem.design.subset(index), few, problem.weight[index], problem.cost)
-    inner = point._replace(**{name: getattr(point, name)[index] for name in _BY_ROW})
+    part = Problem(design.subset(index), few, problem.weight[index], problem.cost)
+    first = point._replace(**{name: getattr(point, name)[index] for name in _BY_ROW})
+    if design.X.dtype != np.float64:
+        error = part.residual(point.theta) - first.residual
+        first = lagrangian.restart(part, point.theta, first.residual + error, *first[-2:])
     held = state.curvature._replace(held=state.curvature.held[index])
-    loop: Any = whole._replace(state=newton.State(inner, inner.dual, state.dual_sum, held))
-    elsewhere = problem.total(terms.value(point.residual)) - part.total(few.value(inner.residual))
-    while not loop.done and loop.steps < goal.max_steps:
+    loop: Any = whole._replace(state=newton.State(first, point.dual[index], state.dual_sum, held))
+    elsewhere = problem.total(terms.value(point.residual)) - part.total(few.value(first.residual))
+    checked = first.residual
+    while True:
         loop = newton.step(part, goal, loop, max(elsewhere, 0.0))
-        moved = loop.state.point.residual - inner.residual
-        if moved @ moved > len(index) * (reach / 2) ** 2 or loop.state.point.stiffness > stiffest:
+        end, over = loop.state.point, loop.done or loop.steps >= goal.max_steps
+        moved = end.residual - checked
+        if not (over or (loop.fresh) or moved @ moved > len(index) * (MOVE * reach) ** 2):
+            continue
+        checked = end.residual
+        residual = point.residual - problem.scores(end.theta - point.theta, rough=True)
+        trial = point.dual + end.stiffness * residual
+        dual = terms.prox(trial, end.stiffness)
+        strays = dual != point.dual
+        strays[index] = False
+        curved = np.count_nonzero(loop.state.curvature.held)
+        if over or strays.any() or SHRINK * growth * _size(curved) < len(index):
             break
 
-    def spread(values: np.ndarray, others: np.ndarray) -> np.ndarray:
-        merged = others.copy()
-        merged[index] = values
-        return merged
-
-    end = loop.state.point
-    residual = spread(end.residual, point.residual - problem.scores(end.theta - point.theta))
-    multiplier = spread(end.multiplier, point.dual)
-    new: Any = lagrangian.restart(problem, end.theta, residual, multiplier, end.stiffness)
-    new.trial[index], new.dual[index] = end.trial, end.dual
-    left = new.dual != point.dual
-    left[index] = False
-    held = loop.state.curvature._replace(
-        held=spread(loop.state.curvature.held, state.curvature.held)
-    )
-    state = newton.State(new, spread(loop.state.summed, point.dual), loop.state.dual_sum, held)
-    # Inside, the objective left out how the other rows moved.
+    new = lagrangian.Iterate(end.theta, residual, trial, dual, point.dual.copy(), end.stiffness)
+    summed, held = point.dual.copy(), np.zeros_like(strays)
+    for name in _BY_ROW:
+        getattr(new, name)[index] = getattr(end, name)
+    summed[index], held[index] = loop.state.summed, loop.state.curvature.held
+    state = newton.State(new, summed, loop.state.dual_sum, loop.state.curvature._replace(held=held))
+    # The objectives on the way left out how the other rows moved.
     objective = problem.objective(end.theta, residual)
     best, least = (end.theta, objective) if objective < whole.least else (whole.best, whole.least)
     loop = loop._replace(state=state, best=best, least=least)
-    if left.any():
+    if strays.any():
         loop = loop._replace(done=np.False_, overtime=np.int32(0), stalls=np.int32(0))
-    return loop, left
-
-
-_BY_ROW = "residual", "trial", "dual", "multiplier"
+    return loop, strays
