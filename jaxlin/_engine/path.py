@@ -17,6 +17,7 @@ from jaxlin._core.design import Design, describe
 from jaxlin._core.result import Fit
 from jaxlin._engine.certificate import certify
 from jaxlin._engine.problem import Answers, Goal, Options, Setup, Start, Task, prepare, report
+from jaxlin._engine.solvers.conditioning import USUAL_TOL
 from jaxlin._engine.solvers.method import Attempt, Method, Restart
 from jaxlin.losses._piecewise import BoxTerms
 
@@ -69,6 +70,9 @@ def solve_path(
         proof = certify(design, setup, costs, model, new.dual, new.trial, method.kernel)
         found = Answers(model, new.dual, proof.objective, proof.gap), proof.residual, proof.dual_sum
         steps = lanes.steps + new.steps
+        # The penalty is strongly convex, so the gap also bounds the error of `w`.
+        allowed = xp.maximum(tol, USUAL_TOL) * xp.sum(model.w**2, axis=1)
+        new = new._replace(settled=new.settled | (2 * proof.gap * proof.objective <= allowed))
         if method.rounds == 1:
             return number, _Lanes(*found, new.stiffness, steps, new.settled, lanes.pending)
         # A repair that makes things worse is dropped.

@@ -67,6 +67,8 @@ class Problem:
     terms: Any
     weight: Array
     cost: Array
+    wide_sums: bool = False
+    """Whether to sum the duals with extra digits, as twin rows of opposite labels can need."""
 
     @property
     def has_kinks(self) -> bool:

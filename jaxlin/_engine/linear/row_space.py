@@ -69,5 +69,7 @@ def _by_cholesky(rows: Array, live: Array, intercept: bool) -> tuple[Array, Arra
 def _by_qr(rows: Array, reach: Array) -> tuple[Array, Array]:
     # Householder QR keeps small features accurate only if the large ones come first.
     order = xp.argsort(-reach)
-    basis, triangle = lapack.qr(rows.T[order])
-    return triangle.T, take(basis, xp.argsort(order)).T
+    basis = lapack.qr(rows.T[order])[0]
+    basis = take(basis, xp.argsort(order)).T
+    # The triangle holds these coordinates too, but rounds equal rows differently.
+    return inner(rows, basis), basis

@@ -2,49 +2,45 @@
 
 from jax import Array
 
-from jaxlin._arrays.control import only_if
 from jaxlin._arrays.namespace import xp
-from jaxlin._arrays.precision import RunningSum, divide, epsilon, inner
+from jaxlin._arrays.precision import divide, epsilon, inner
 from jaxlin._engine.problem import Goal, Problem
-from jaxlin._engine.solvers import curvature, newton
+from jaxlin._engine.solvers import curvature, lagrangian, newton
 
-# A tighter tolerance asks no more of `w` here than this one, which allows an error of 1%.
+# A tighter tolerance or a wider type asks no more of `w` here than float32's usual 1%.
 USUAL_TOL = 1e-4
+# The running sum of duals errs by about this many roundings of each term, at random.
+SUM_ROUNDINGS = 2.0
+# A stiffer step would bury the penalty under more than this many times itself in rounding.
+HIDDEN = 1e3
 
 
 def is_settled(problem: Problem, goal: Goal, state: newton.State) -> Array:
     """Whether `w` is within its limit, for all that nearly dependent rows and rounding can hide.
 
-    The gap bounds the error, but loosely. Where that will not do, the rows at a kink are moved at
-    random by what they still miss it by, and the dual sum by its rounding. One stiff Newton step
-    then shows how far `w` would follow.
+    The rows at a kink are moved at random by what they still miss it by, and the dual sum by its
+    rounding. One stiff Newton step then shows how far `w` would follow.
     """
     design, point, held = problem.design, state.point, state.curvature
     eps, w = epsilon(point.theta.dtype), point.theta[: design.features]
-    limit = newton.allowed_error(
-        problem, goal._replace(tol=xp.maximum(goal.tol, USUAL_TOL)), point.theta
-    )
-    duals = problem.weight * point.dual
-    noise = eps * problem.cost * xp.sqrt(inner(duals, duals) * design.variance)
-    size = xp.sqrt(inner(w**2, design.variance)) + abs(design.bias(point.theta))
-    blur = eps * size * problem.total(abs(point.dual)) if problem.has_kinks else 0
-    mismatch = problem.total(problem.terms.gap(point.residual, point.dual, point.trial)) + blur
 
     def signs(count: int) -> Array:
         return xp.sign(curvature.lottery(count, w.dtype, scrambled=True) - 0.5)
 
-    def probe(_: Array) -> Array:
-        slope, stiffness = design.extend(noise * signs(len(w)), 0), point.stiffness
-        if problem.has_kinks:
-            curved = held.held.astype(w.dtype)
-            missed = curved * (abs(point.dual - point.multiplier) / point.stiffness + eps * size)
-            stiffness = divide(*problem.totals(curved, missed), 1)
-            pulls = stiffness * missed * signs(len(curved)) * problem.weight
-            slope += (
-                problem.cost * newton.add_rows(design, RunningSum(*[0 * slope] * 2), pulls).value
-            )
-        error, after = curvature.solve(problem, held, stiffness, slope)
-        return (problem.squared_norm(error) <= limit) & (after.jitter == held.jitter)
-
-    proved = 2 * mismatch + inner(noise, noise) <= limit / newton.DRIFT**2
-    return only_if(~proved, probe, proved)
+    stiffness, shaken = point.stiffness, point.dual
+    if problem.has_kinks:
+        curved = held.held.astype(w.dtype)
+        size = xp.sqrt(inner(w**2, design.variance)) + abs(design.bias(point.theta))
+        missed = curved * (abs(point.dual - point.multiplier) / point.stiffness + eps * size)
+        stiffest = HIDDEN / (eps * problem.cost * held.peak.max())
+        stiffness = xp.minimum(divide(*problem.totals(curved, missed), 1), stiffest)
+        shaken = shaken + stiffness * missed * signs(len(curved))
+    state = newton.synchronise(problem, state._replace(point=point._replace(dual=shaken)))
+    duals = problem.weight * point.dual
+    rounding = SUM_ROUNDINGS * (eps**1.5 if problem.wide_sums else eps) * problem.cost
+    noise = rounding * xp.sqrt(inner(duals, duals) * design.variance) * signs(len(w))
+    slope = lagrangian.gradient(problem, point.theta, state.dual_sum.value)
+    error, after = curvature.solve(problem, held, stiffness, slope + design.extend(noise, 0))
+    usual = goal._replace(tol=xp.maximum(goal.tol, USUAL_TOL))
+    limit = newton.allowed_error(problem, usual, point.theta, epsilon(xp.float32))
+    return (problem.squared_norm(error) <= limit) & (after.jitter == held.jitter)

@@ -14,7 +14,7 @@ from jax import Array
 from jaxlin._arrays.control import masked_if, only_if, pick, select_lanes, take
 from jaxlin._arrays.matrix import BLOCK_ENTRIES
 from jaxlin._arrays.namespace import on_host, xp
-from jaxlin._arrays.precision import RunningSum, epsilon, inner, matmul
+from jaxlin._arrays.precision import RunningSum, accurate_dot, epsilon, inner, matmul
 from jaxlin._arrays.rows import fold_chosen, is_small
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.design import Design
@@ -89,14 +89,22 @@ def begin(state: State) -> Loop:
 
 def synchronise(problem: Problem, state: State) -> State:
     dual = state.point.dual
-    dual_sum = add_rows(problem.design, state.dual_sum, (dual - state.summed) * problem.weight)
+    change = (dual - state.summed) * problem.weight
+    dual_sum = _add_rows(problem, state.dual_sum, change)
     return State(state.point, dual, dual_sum, state.curvature)
 
 
-def add_rows(design: Design, total: RunningSum, coefficients: Array) -> RunningSum:
+def _add_rows(problem: Problem, total: RunningSum, coefficients: Array) -> RunningSum:
     """Add a combination of the rows, most of whose `coefficients` are likely to be zero."""
+    design = problem.design
     if is_matrix_free(design.X):
         return total.add(design.combine(coefficients))
+
+    def add_widely(total: RunningSum, index: Array, real: Array) -> RunningSum:
+        return total.add(*accurate_dot(design.rows(index, real).T, coefficients[index][None]))
+
+    if problem.wide_sums:
+        return fold_chosen(add_widely, total, coefficients != 0)
     return design.fold(_add_changes, total, coefficients)
 
 
@@ -128,7 +136,7 @@ def step(problem: Problem, goal: Goal, loop: Loop, elsewhere: Array | float = 0.
     direction, held = curvature.solve(problem, held, old.stiffness, slope)
     decrement = -inner(slope, direction)
     point, length = lagrangian.descend(problem, old, slope, direction)
-    leeway = allowed_error(problem, goal, point.theta)
+    leeway = allowed_error(problem, goal, point.theta, goal.rounding)
     slack = pick(goal.strict, xp.fmin(tol, leeway / loop.least), tol)
     objective, mismatch, pending = lagrangian.measure(problem, point, slack)
     objective += elsewhere
@@ -173,10 +181,10 @@ def step(problem: Problem, goal: Goal, loop: Loop, elsewhere: Array | float = 0.
     )
 
 
-def allowed_error(problem: Problem, goal: Goal, theta: Array) -> Array:
+def allowed_error(problem: Problem, goal: Goal, theta: Array, rounding: float) -> Array:
     """In `w`, squared."""
     # A `w` this small moves no score by more than a rounding.
-    negligible = goal.rounding**2 / (problem.design.variance.sum() + xp.finfo(theta.dtype).tiny)
+    negligible = rounding**2 / (problem.design.variance.sum() + xp.finfo(theta.dtype).tiny)
     return DRIFT**2 * xp.maximum(goal.tol, goal.rounding) * problem.squared_norm(theta) + negligible
 
 

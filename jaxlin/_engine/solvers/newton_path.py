@@ -1,5 +1,6 @@
 """Newton's method along the path: where each lane starts, and which rows its steps read."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from jax import Array
@@ -60,6 +61,7 @@ class Newton:
     def solve(self, memory: _Memory, cost: Array, own: Restart, goal: Goal) -> tuple[Any, Attempt]:
         space = self.space
         problem, first_theta = self.setup.problem(space.design, cost), space.lower(own.theta)
+        problem = replace(problem, wide_sums=on_host() and bool(goal.strict))
         cold = lagrangian.first_stiffness(problem, self.unit)
 
         def alone(_: Any) -> Any:
@@ -67,8 +69,14 @@ class Newton:
             repair = xp.minimum(own.stiffness, REPAIR_STIFFNESS * abs(own.dual).max())
             stiffness = pick((own.repairs > 0) & own.dual.any(), repair, warm)
             stiffness = stiffness if isinstance(problem.terms, BoxTerms) else cold
-            summed = select_lanes(own.repairs > 0, own.dual, 0 * own.dual)
-            dual_sum = RunningSum(space.lower(own.dual_sum) / cost, 0 * first_theta)
+            # The certificate's sum is more accurate than the solver's own, unless that is wide.
+            known = (own.repairs > 0) & (not problem.wide_sums)
+            summed, dual_sum = masked_if(
+                ~known,
+                lambda both: (0 * both[0], 0 * both[1]),
+                (own.dual, space.lower(own.dual_sum) / cost),
+            )
+            dual_sum = RunningSum(dual_sum, 0 * dual_sum)
             return (first_theta, own.residual, own.dual, stiffness), summed, dual_sum
 
         old = memory.state

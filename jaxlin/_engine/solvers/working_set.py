@@ -67,7 +67,7 @@ def _solve_on(
     """Step on these rows until they are solved, or others have strayed. Also returns those."""
     design, terms, state, point = problem.design, problem.terms, whole.state, whole.state.point
     few = replace(terms, origin=terms.origin[index], low=terms.low[index], high=terms.high[index])
-    part = Problem(design.subset(index), few, problem.weight[index], problem.cost)
+    part = replace(problem, design=design.subset(index), terms=few, weight=problem.weight[index])
     first = point._replace(**{name: getattr(point, name)[index] for name in _BY_ROW})
     if design.X.dtype != np.float64:
         error = part.residual(point.theta) - first.residual
