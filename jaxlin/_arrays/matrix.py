@@ -17,6 +17,7 @@ from jaxlin._arrays.control import (
 )
 from jaxlin._arrays.namespace import on_host, working_type, xp
 from jaxlin._arrays.precision import inner, matmul
+from jaxlin._arrays.running import rearrange
 from jaxlin._arrays.sharded import ShardedMatrix, entries
 from jaxlin._arrays.sparse import Compressed, SparseMatrix
 
@@ -36,7 +37,9 @@ def prepare(X: Any) -> Array | SparseMatrix:
     dtype = checks.float_type(matrix)
     check_values(matrix, dtype, None)
     matrix = checks.cast(matrix, dtype)
-    return matrix.in_chunks() if isinstance(matrix, SparseMatrix) else jax.device_put(matrix)
+    if isinstance(matrix, SparseMatrix):
+        return matrix.in_chunks()
+    return rearrange(lambda same: same, matrix)
 
 
 def as_matrix(X: Any) -> Matrix:

@@ -167,7 +167,8 @@ def _aligned(values: Any, dtype: np.dtype | None = None) -> Any:
     """A large host array as an aligned copy, which is JAX's to keep."""
     if not isinstance(values, np.ndarray | np.generic):
         return values
-    dtype = values.dtype if dtype is None else dtype
+    # A conversion by JAX would lose the alignment, and its copy hangs in a forked process.
+    dtype = jax.dtypes.canonicalize_dtype(values.dtype) if dtype is None else dtype
     size = values.size * dtype.itemsize
     if size < LARGE_BYTES:
         return values.astype(dtype)

@@ -184,7 +184,8 @@ def test_a_concrete_call_compiles_nothing(caplog):
     with jax.log_compiles():
         svm.cross_validate(X, Y > 0, scoring="roc_auc", sample_weight=np.arange(53) % 3)
         jaxlin.cross_validate(losses.huber(1.0), X, Y[:, 0])
-        ridge.cross_validate(X, Y, folds=3, per_target=True)
+        for folds in None, 3:
+            ridge.cross_validate(X, Y, folds=folds, per_target=True)
         assert "Compiling" not in caplog.text
         jax.jit(lambda x: x + 1)(1.0)
         assert "Compiling" in caplog.text

@@ -73,9 +73,15 @@ def test_the_command_reaches_a_small_column(sweep, capsys):
     assert "warning" not in capsys.readouterr().err
 
 
-def test_a_small_difference_of_large_columns(x64):
+@pytest.mark.parametrize("folds", [None, 5])
+def test_ridge_reaches_a_small_difference_of_large_columns(folds, dtype):
+    X, k = (part.astype(dtype) for part in small_difference())
+    cv = ridge.cross_validate(X, k, folds=folds)
+    np.testing.assert_allclose(cv.fit.model.w, [-1, 1], rtol=1e-2)
+
+
+def test_the_svm_reaches_a_small_difference_of_large_columns(x64):
     X, k = small_difference()
-    np.testing.assert_allclose(ridge.cross_validate(X, k, folds=5).fit.model.w, [-1, 1], rtol=1e-2)
     assert svm.cross_validate(X, k > 0).scores.max() == 1
 
 
