@@ -38,6 +38,7 @@ SHIFT_BITS = 3
 SHORT_SUM = 16
 # These many rows give the columns' means and spreads to a digit or so.
 SAMPLE = 255
+CACHED_ENTRIES = 2**16
 
 
 @jax.tree_util.register_dataclass
@@ -167,6 +168,11 @@ def block_rows(columns: int) -> int:
     return max(block_size(BLOCK_ENTRIES) // columns, 16)
 
 
+def cached_rows(columns: int) -> int:
+    """`block_rows` for a pass with several temporaries, which NumPy would otherwise page in."""
+    return max(CACHED_ENTRIES // columns, SAMPLE) if on_host() else block_rows(columns)
+
+
 def window(values: Array, start: Array, fresh: Array) -> Array:
     """The part of `values`' last axis that belongs to a block, with zeros for repeated rows."""
     part = take_slice(values, start, len(fresh), axis=-1)
@@ -221,7 +227,7 @@ def describe(X: Matrix, weight: Array, *, intercept: bool) -> Design:
             largest = Largest(xp.maximum(summary.reach.value, reach))
             return _Summary(summary.first + first, summary.second + second, largest)
 
-        size = max(block_rows(X.shape[1]), SMALL)
+        size = max(cached_rows(X.shape[1]), SMALL)
         return fold_blocks(add_block, summary, len(values), size)
 
     zero = xp.zeros_like(start_row)

@@ -29,7 +29,7 @@ from jaxlin._arrays.precision import (
 from jaxlin._arrays.rows import fold_blocks
 from jaxlin._arrays.sharded import map_shards
 from jaxlin._arrays.sparse import SparseMatrix
-from jaxlin._core.design import Design, block_rows, window
+from jaxlin._core.design import Design, cached_rows, window
 from jaxlin._core.model import Linear
 from jaxlin._engine.linear.kernel import Kernel
 from jaxlin._engine.problem import Setup
@@ -136,7 +136,7 @@ def _dense_products(
                 sums.unsigned + unsigned,
             )
 
-        size = min(block_rows(design.width), 2**SUM_BITS)
+        size = min(cached_rows(design.width), 2**SUM_BITS)
         sums = fold_blocks(add_block, _Sums(xp.zeros_like(dual), *totals), len(weight), size)
         return (sums.signed, sums.unsigned), sums.residual
 
