@@ -50,7 +50,7 @@ def _from_count(y: Array, weight: Array | None, count: int, stratified: bool) ->
     # Deal all rows out in order of class, and see how many of each class every fold gets.
     fold = xp.arange(count)[None]
     dealt = (begin + sizes[:, None] - 1 - fold) // count - (begin - 1 - fold) // count
-    rank = xp.sum(member * xp.cumsum(member, axis=1), axis=0)
+    rank = xp.where(member, xp.cumsum(member, axis=1), 0).sum(axis=0)
     assigned = xp.sum(xp.cumsum(dealt, axis=1)[member.argmax(axis=0)] < rank[:, None], axis=1)
     validation = assigned[None] == fold.T
     return Folds(~validation, validation)

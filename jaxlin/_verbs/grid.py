@@ -57,8 +57,8 @@ class _Spectrum(NamedTuple):
 def default_C(data: Data, intercept: bool, count: int, loss: Loss) -> Array:
     spectrum = _spectrum(data, intercept)
     # Weights count as copies of rows, unless they are small enough to be shares.
-    counted = len(data.X) if data.weight is None else xp.sum(data.weight > 0) / data.weight[0].size
-    hardest = HARDEST * xp.maximum(spectrum.weight, counted)
+    counted = 1 if data.weight is None else xp.mean(data.weight > 0, dtype=data.y.dtype)
+    hardest = HARDEST * xp.maximum(spectrum.weight, counted * len(data.X))
     if loss.labels:
         return xp.exp(_cover(spectrum, SOFTEST, hardest, C_REACH, count))
     logs = _cover(spectrum, 1 / STRONGEST, hardest, 1 / ALPHA_REACH, count)
@@ -117,7 +117,8 @@ def _spectrum(data: Data, intercept: bool) -> _Spectrum:
     varies = design.variance > xp.maximum(rounding, DUST * design.variance.sum())
     variances = xp.where(varies, design.variance, 0)
     total = xp.where(varies.any(), variances.sum(), 1)
-    typical = xp.exp(divide(xp.log(xp.where(varies, variances, 1)).sum(), varies.sum()))
+    logs = xp.log(xp.where(varies, variances, 1))
+    typical = xp.exp(divide(logs.sum(), varies.sum(dtype=logs.dtype)))
     # Once as many columns as rows fit any target, smaller ones add nothing.
     variances = xp.sort(variances)[::-1][: len(weight)]
     if not isinstance(design.X, SparseMatrix) and design.features <= MOST_ROTATED:
