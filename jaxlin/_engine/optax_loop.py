@@ -1,14 +1,16 @@
 """One lane of an optax run, with any optimizer, on all rows or on minibatches."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 
 from jaxlin._arrays.control import select_lanes
+from jaxlin._arrays.lazy import optax
 
 # A run that ends this many times above its best objective and its start has diverged.
 BLOW_UP = 10.0

@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 import jax
-import optax
+
+from jaxlin._arrays.lazy import optax
 
 
 class _Lookahead(NamedTuple):

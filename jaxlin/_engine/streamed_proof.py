@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 
 from jaxlin._arrays.control import map_groups, select_lanes
+from jaxlin._arrays.lazy import optax
 from jaxlin._arrays.namespace import host
 from jaxlin._arrays.precision import least_gap
 from jaxlin._arrays.running import compiled

@@ -1,16 +1,18 @@
 """The whitening that `train` uses, as an optax transformation for a user's own loop."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxlin._arrays import checks
+from jaxlin._arrays.lazy import optax
 from jaxlin._arrays.matrix import as_matrix
 from jaxlin._arrays.precision import along, divide, inner, matmul
 from jaxlin._arrays.running import compiled

@@ -1,5 +1,7 @@
 """optax sweeps: over a user's own objective, and the parts that both linear families share."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,12 +10,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, PyTree
 
 from jaxlin._arrays import checks
+from jaxlin._arrays.lazy import optax
 from jaxlin._arrays.precision import inner
 from jaxlin._arrays.running import compiled
 from jaxlin._arrays.sharded import pick_rows

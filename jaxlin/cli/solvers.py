@@ -1,14 +1,16 @@
 """The library calls that the settings ask for."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
-import optax
 
 from jaxlin import Fit, ridge, svm
+from jaxlin._arrays.lazy import optax
 from jaxlin.cli.settings import Settings
 from jaxlin.files.errors import InputError, suggestion
 

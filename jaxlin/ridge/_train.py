@@ -1,17 +1,19 @@
 """The optax sweep of ridge over alpha."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from functools import partial
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxlin import losses
 from jaxlin._arrays import checks
+from jaxlin._arrays.lazy import optax
 from jaxlin._arrays.precision import divide, least_gap
 from jaxlin._arrays.running import compiled
 from jaxlin._arrays.sparse import is_matrix_free

@@ -1,15 +1,17 @@
 """The optax sweep of an SVM over C."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import Any
 
 import numpy as np
-import optax
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxlin._arrays import checks
+from jaxlin._arrays.lazy import optax
 from jaxlin._arrays.progress import Progress
 from jaxlin._arrays.running import compiled, is_concrete
 from jaxlin._arrays.sharded import by_strength

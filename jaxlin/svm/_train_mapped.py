@@ -4,6 +4,8 @@ The host reads the minibatches of many steps at once, and one compiled call take
 all lanes. Whole passes over the file come before, to check and whiten, and after, for the gap.
 """
 
+from __future__ import annotations
+
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, cast
@@ -11,10 +13,10 @@ from typing import Any, NamedTuple, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array, lax
 
 from jaxlin._arrays import checks
+from jaxlin._arrays.lazy import optax
 from jaxlin._arrays.namespace import host
 from jaxlin._arrays.progress import Progress
 from jaxlin._arrays.running import compiled, rearrange

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -292,3 +293,18 @@ def test_public_files(run, name, options, dialect, rows, least):
     assert summary()["best"]["score"] > least
     printed = run("predict", "results/model.npz", SHARED / name, *dialect.split())
     assert len(predictions(printed)) == rows
+
+
+def test_an_exact_sweep_loads_and_compiles_only_what_it_needs():
+    write(a=X[:, 0], b=X[:, 1], y=LABELS)
+    script = (
+        "import sys; from jaxlin.cli.main import main; main('sweep d.csv --target y'.split()); "
+        "print(*sys.modules)"
+    )
+    settings = os.environ | {"PYTHONPATH": str(ROOT), "JAX_LOG_COMPILES": "1"}
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, env=settings
+    )
+    loaded = set(done.stdout.split())
+    assert "matplotlib.figure" in loaded and "Compiling" not in done.stderr
+    assert not loaded & {"optax", "sklearn", "tqdm", "matplotlib.pyplot", "jax.experimental.sparse"}

@@ -5,13 +5,15 @@ costs two products with `X`, which all lanes share under `vmap`, and no lane hol
 own. The smooth problems' duals give a gap as it goes, so each lane knows when to stop.
 """
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 
 from jaxlin._arrays.control import in_any_lane, masked_if
+from jaxlin._arrays.lazy import optax
 from jaxlin._arrays.precision import inner
 from jaxlin._engine.linear.whitening import Whitening
 from jaxlin._engine.problem import Goal, Problem
