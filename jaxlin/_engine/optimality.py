@@ -8,7 +8,7 @@ unknowns too, which stays accurate at a large C.
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from jax import Array, lax
 from jaxlin._arrays import checks
 from jaxlin._arrays.control import select_lanes
 from jaxlin._arrays.matrix import Matrix
-from jaxlin._arrays.precision import divide
+from jaxlin._arrays.precision import divide, epsilon, inner
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.data import tame
 from jaxlin._core.design import Design, describe
@@ -25,21 +25,25 @@ from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit, Status
 from jaxlin._engine.choice import exact_solver
 from jaxlin._engine.derivatives import Rule, gated, map_lanes, optimum, refined, with_derivative_of
-from jaxlin._engine.linear.factor import factorise
+from jaxlin._engine.linear.factor import Factor, factorise
 from jaxlin._engine.linear.gram import column_gram
-from jaxlin._engine.linear.kernel import Kernel, is_wide, make_kernel
+from jaxlin._engine.linear.kernel import CentredRows, Kernel, is_wide, make_kernel
 from jaxlin._engine.linear.systems import (
+    AnyFactor,
     Saddle,
     solve_normal,
     solve_tall_constraints,
     solve_wide_saddle,
 )
 from jaxlin._engine.problem import Options, Task, prepare
-from jaxlin._engine.ridge.derivatives import as_model
 from jaxlin._engine.ridge.system import make_system, wide_system
+from jaxlin._engine.solvers.curvature import lottery
 from jaxlin._engine.solvers.polish import bias_interval
 from jaxlin.losses import Loss, PiecewiseQuadratic
 from jaxlin.losses._piecewise import BoxTerms
+
+# A rehearsal of the derivative may miss by this share of `w`.
+ACCURACY = 1e-3
 
 
 class _Inputs(NamedTuple):
@@ -50,12 +54,16 @@ class _Inputs(NamedTuple):
 
 class _Constants(NamedTuple):
     design: Design
-    kernel: Kernel | None
     dual: Array
     """In units of each row's cost."""
     free: Array
     weight: Array
     """The free rows' curvature. At a kink it is their cost, in proportion to which twins share."""
+    rows: CentredRows | None
+    """Present where the systems are solved on the rows' side."""
+    factor: AnyFactor
+    sound: Array
+    """False for a lane whose derivative is zero."""
 
 
 def _keeps_duals(loss: Loss, X: Matrix) -> bool:
@@ -86,32 +94,62 @@ def _lagrangian(loss: Loss, unknowns: Saddle, inputs: _Inputs, at: _Constants) -
     return penalty + _row_terms(loss, _scores(theta, inputs, at), beta, inputs, at)
 
 
-def _solve(loss: Loss, at: _Constants, product: Any, wanted: Saddle) -> Saddle:
-    design, weight, keeps_duals = at.design, at.weight, _keeps_duals(loss, at.design.X)
-    constrained = isinstance(loss, PiecewiseQuadratic) and not loss.softness
-    alpha = jnp.full(1, 0 if constrained else 1, weight.dtype)
-    on_rows = at.kernel is not None or (is_matrix_free(design.X) and keeps_duals)
-    if on_rows:
-        system = wide_system(design, weight, alpha, at.kernel)
-        factor = system.factor_at(alpha[0])
+def _is_constrained(loss: Loss) -> bool:
+    return isinstance(loss, PiecewiseQuadratic) and not loss.softness
+
+
+def _factorise(
+    loss: Loss, design: Design, kernel: Kernel | None, weight: Array
+) -> tuple[CentredRows | None, AnyFactor]:
+    alpha = jnp.full(1, 0 if _is_constrained(loss) else 1, weight.dtype)
+    if kernel is not None or (is_matrix_free(design.X) and _keeps_duals(loss, design.X)):
+        system = wide_system(design, weight, alpha, kernel)
     elif is_matrix_free(design.X):
         system = make_system(design.X, weight, alpha, intercept=design.intercept)
-        on_rows, factor = system.rows is not None, system.factor_at(alpha[0])
     else:
-        factor = factorise(column_gram(design, weight, few_rows=constrained), alpha[0], many=False)
+        gram = column_gram(design, weight, few_rows=_is_constrained(loss))
+        return None, factorise(gram, alpha[0], many=False)
+    return system.rows, system.factor_at(alpha[0])
+
+
+def _solve(loss: Loss, at: _Constants, product: Any, wanted: Saddle) -> Saddle:
+    design, weight, factor = at.design, at.weight, at.factor
+    alpha, keeps_duals = factor.alpha[None], _keeps_duals(loss, design.X)
 
     def once(right: Saddle) -> Saddle:
         g, h = right.theta, -right.beta if keeps_duals else jnp.zeros_like(weight)[None, None]
-        if on_rows:
-            theta, beta = solve_wide_saddle(design, system.rows, factor, alpha, g, h)
-        elif constrained:
-            theta, beta = solve_tall_constraints(design, weight, factor, g, h)
+        if at.rows is not None:
+            theta, beta = solve_wide_saddle(design, at.rows, factor, alpha, g, h)
+        elif _is_constrained(loss):
+            theta, beta = solve_tall_constraints(design, weight, cast(Factor, factor), g, h)
         else:
             theta, beta = solve_normal(design, factor, alpha, g), h
         return Saddle(theta, beta if keeps_duals else right.beta)
 
-    unconstrained = Saddle(design.penalised[None, None] * wanted.theta, jnp.zeros_like(wanted.beta))
-    return select_lanes(at.free.any(), refined(once, product, wanted, factor.error), unconstrained)
+    nothing = jax.tree.map(jnp.zeros_like, wanted)
+    unconstrained = nothing._replace(theta=design.penalised[None, None] * wanted.theta)
+    found = select_lanes(at.free.any(), refined(once, product, wanted, factor.error), unconstrained)
+    return select_lanes(at.sound, found, nothing)
+
+
+def _is_sound(loss: Loss, optimum: Saddle, inputs: _Inputs, at: _Constants) -> Array:
+    """Whether the working type holds the derivative, by a rehearsal with a known answer.
+
+    The conditions are off by their rounding, as their derivatives will be. From a point whose `w`
+    has some signs flipped, one Newton step must still lead back to the optimum.
+    """
+    conditions = jax.grad(lambda unknowns: _lagrangian(loss, unknowns, inputs, at))
+    rounding, hessian = jax.linearize(conditions, optimum)
+    w = at.design.penalised * optimum.theta[0, 0]
+    away = w * jnp.sign(lottery(len(w), w.dtype, scrambled=True) - 0.5)
+    moved = hessian(Saddle(away[None, None], jnp.zeros_like(optimum.beta)))
+    back = _solve(loss, at, hessian, jax.tree.map(jnp.add, rounding, moved)).theta[0, 0]
+    error = at.design.penalised * (back - away)
+    # Where `w` is zero to rounding, so is its derivative.
+    faint = (
+        jnp.sum(w[: at.design.features] ** 2) * at.design.variance.sum() <= epsilon(w.dtype) ** 2
+    )
+    return (jnp.sum(error**2) <= ACCURACY**2 * jnp.sum(w**2)) | faint & jnp.isfinite(error).all()
 
 
 def _pieces(loss: Loss, X: Matrix, y: Array, costs: Array, fit: Fit) -> tuple[Array, Array, Array]:
@@ -131,19 +169,22 @@ def _pieces(loss: Loss, X: Matrix, y: Array, costs: Array, fit: Fit) -> tuple[Ar
 
 def _attach(
     options: Options, shared: tuple[Design, Kernel] | None, inputs: _Inputs, fit: Fit
-) -> tuple[Linear, Array, Array]:
-    """Make one lane's model, objective and duals differentiable functions of `inputs`."""
+) -> tuple[tuple[Linear, Array, Array], Array]:
+    """One lane's model, objective and duals as functions of `inputs`, and whether that is sound."""
     loss, (X, y, costs) = options.loss, lax.stop_gradient(inputs)
     dual, free, bend = _pieces(loss, X, y, costs, fit)
     # With no free row any one row will do: the solve's answer is not used.
     stand_in = (jnp.arange(len(y)) == jnp.argmax(costs)).astype(y.dtype)
     weight = select_lanes(free.any(), jnp.where(free, costs * bend, 0), stand_in)
-    if isinstance(loss, PiecewiseQuadratic) and not loss.softness:
+    if _is_constrained(loss):
         weight /= weight.max()
     design, kernel = shared or (describe(X, weight, intercept=options.intercept), None)
-    at = _Constants(design, kernel, dual, free, weight)
+    at = _Constants(
+        design, dual, free, weight, *_factorise(loss, design, kernel, weight), jnp.array(True)
+    )
     beta = jnp.where(free, costs * dual, 0)[: len(y) if _keeps_duals(loss, X) else 0]
     start = Saddle(design.from_model(fit.model)[None, None], beta[None, None])
+    at = at._replace(sound=_is_sound(loss, start, _Inputs(X, y, costs), at))
     lagrangian = partial(_lagrangian, loss)
     rule = Rule(lagrangian, partial(_solve, loss), lagrangian)
     unknowns, objective = optimum(rule, start, fit.objective, inputs, at)
@@ -155,7 +196,9 @@ def _attach(
         flat = ~free.any() & jnp.isfinite(low + high)
         theta = theta.at[-1].add(jnp.where(flat, (low + high) / 2, 0))
     pull = -jax.grad(partial(_row_terms, loss))(scores, beta, inputs, at)
-    return as_model(design, theta, fit.model), objective, pull * y if loss.labels else pull
+    w = theta[: design.features]
+    model = Linear(w, design.bias(theta) - inner(w, design.shift))
+    return (model, objective, pull * y if loss.labels else pull), at.sound
 
 
 def differentiable_fit(
@@ -182,11 +225,14 @@ def differentiable_fit(
         # A lane with no derivative is given a harmless problem: the zero model, and no costs.
         harmless = select_lanes(live, fit, jax.tree.map(jnp.zeros_like, fit))
         inputs = _Inputs(X, jnp.where(live, y, lax.stop_gradient(y)), costs)
-        attached = _attach(options, shared, inputs, harmless)
-        surrogate = jax.tree.map(lambda leaf: jnp.where(live, leaf, 0), attached)
+        attached, sound = _attach(options, shared, inputs, harmless)
+        surrogate = jax.tree.map(lambda leaf: jnp.where(live & sound, leaf, 0), attached)
+        status = jnp.where(live & ~sound, Status.PRECISION.value, fit.status)
         values = fit.model, fit.objective, fit.dual
         model, objective, dual = with_derivative_of(surrogate, values)
         strength = with_derivative_of(C, fit.strength)
-        return replace(fit, model=model, objective=objective, dual=dual, strength=strength)
+        return replace(
+            fit, model=model, objective=objective, dual=dual, strength=strength, status=status
+        )
 
     return map_lanes(attach_lane, (fits, C)), doubtful

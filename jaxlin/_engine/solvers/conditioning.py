@@ -2,6 +2,7 @@
 
 from jax import Array
 
+from jaxlin._arrays.control import pick
 from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import divide, epsilon, inner
 from jaxlin._engine.problem import Goal, Problem
@@ -27,20 +28,21 @@ def is_settled(problem: Problem, goal: Goal, state: newton.State) -> Array:
     def signs(count: int) -> Array:
         return xp.sign(curvature.lottery(count, w.dtype, scrambled=True) - 0.5)
 
+    usual = goal._replace(tol=xp.maximum(goal.tol, USUAL_TOL))
+    limit = newton.allowed_error(problem, usual, point.theta, epsilon(xp.float32))
+    duals = problem.weight * point.dual
+    rounding = SUM_ROUNDINGS * (eps**1.5 if problem.wide_sums else eps) * problem.cost
+    noise = rounding * xp.sqrt(inner(duals, duals) * design.variance) * signs(len(w))
     stiffness, shaken = point.stiffness, point.dual
     if problem.has_kinks:
         curved = held.held.astype(w.dtype)
         size = xp.sqrt(inner(w**2, design.variance)) + abs(design.bias(point.theta))
         missed = curved * (abs(point.dual - point.multiplier) / point.stiffness + eps * size)
-        stiffest = HIDDEN / (eps * problem.cost * held.peak.max())
-        stiffness = xp.minimum(divide(*problem.totals(curved, missed), 1), stiffest)
+        stiffness = divide(*problem.totals(curved, missed), 1)
         shaken = shaken + stiffness * missed * signs(len(curved))
+        stiffest = HIDDEN / (eps * problem.cost * held.peak.max())
+        stiffness = pick(inner(noise, noise) > limit, xp.minimum(stiffness, stiffest), stiffness)
     state = newton.synchronise(problem, state._replace(point=point._replace(dual=shaken)))
-    duals = problem.weight * point.dual
-    rounding = SUM_ROUNDINGS * (eps**1.5 if problem.wide_sums else eps) * problem.cost
-    noise = rounding * xp.sqrt(inner(duals, duals) * design.variance) * signs(len(w))
     slope = lagrangian.gradient(problem, point.theta, state.dual_sum.value)
     error, after = curvature.solve(problem, held, stiffness, slope + design.extend(noise, 0))
-    usual = goal._replace(tol=xp.maximum(goal.tol, USUAL_TOL))
-    limit = newton.allowed_error(problem, usual, point.theta, epsilon(xp.float32))
     return (problem.squared_norm(error) <= limit) & (after.jitter == held.jitter)

@@ -183,8 +183,9 @@ def step(problem: Problem, goal: Goal, loop: Loop, elsewhere: Array | float = 0.
 
 def allowed_error(problem: Problem, goal: Goal, theta: Array, rounding: float) -> Array:
     """In `w`, squared."""
-    # A `w` this small moves no score by more than a rounding.
-    negligible = rounding**2 / (problem.design.variance.sum() + xp.finfo(theta.dtype).tiny)
+    # A `w` this small moves no score by a rounding, and is under a rounding of the rows' pull.
+    spread, C = problem.design.variance.sum(), problem.cost * problem.weight.sum()
+    negligible = rounding**2 * xp.fmin(1 / spread, C**2 * spread) + xp.finfo(theta.dtype).tiny
     return DRIFT**2 * xp.maximum(goal.tol, goal.rounding) * problem.squared_norm(theta) + negligible
 
 
