@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from jaxlin._arrays import checks
 from jaxlin._arrays.control import select_lanes
-from jaxlin._arrays.matrix import Matrix
+from jaxlin._arrays.matrix import Matrix, combine_rows
 from jaxlin._arrays.precision import divide, epsilon, inner
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.data import tame
@@ -50,6 +50,8 @@ class _Inputs(NamedTuple):
     X: Matrix
     y: Array
     costs: Array
+    shift: Any = None
+    """It moves with `X`, so that a change of `X` is centred too."""
 
 
 class _Constants(NamedTuple):
@@ -85,7 +87,7 @@ def _row_terms(loss: Loss, scores: Array, beta: Array, inputs: _Inputs, at: _Con
 
 
 def _scores(theta: Array, inputs: _Inputs, at: _Constants) -> Array:
-    return replace(at.design, X=inputs.X).scores(theta, differentiable=True)
+    return replace(at.design, X=inputs.X, shift=inputs.shift).scores(theta, differentiable=True)
 
 
 def _lagrangian(loss: Loss, unknowns: Saddle, inputs: _Inputs, at: _Constants) -> Array:
@@ -171,7 +173,7 @@ def _attach(
     options: Options, shared: tuple[Design, Kernel] | None, inputs: _Inputs, fit: Fit
 ) -> tuple[tuple[Linear, Array, Array], Array]:
     """One lane's model, objective and duals as functions of `inputs`, and whether that is sound."""
-    loss, (X, y, costs) = options.loss, lax.stop_gradient(inputs)
+    loss, (X, y, costs) = options.loss, lax.stop_gradient(inputs[:3])
     dual, free, bend = _pieces(loss, X, y, costs, fit)
     # With no free row any one row will do: the solve's answer is not used.
     stand_in = (jnp.arange(len(y)) == jnp.argmax(costs)).astype(y.dtype)
@@ -184,7 +186,10 @@ def _attach(
     )
     beta = jnp.where(free, costs * dual, 0)[: len(y) if _keeps_duals(loss, X) else 0]
     start = Saddle(design.from_model(fit.model)[None, None], beta[None, None])
-    at = at._replace(sound=_is_sound(loss, start, _Inputs(X, y, costs), at))
+    at = at._replace(sound=_is_sound(loss, start, _Inputs(X, y, costs, design.shift), at))
+    mean = combine_rows(weight / weight.sum(), inputs.X, differentiable=True)
+    shift = with_derivative_of(mean, design.shift) if options.intercept else design.shift
+    inputs = inputs._replace(shift=shift)
     lagrangian = partial(_lagrangian, loss)
     rule = Rule(lagrangian, partial(_solve, loss), lagrangian)
     unknowns, objective = optimum(rule, start, fit.objective, inputs, at)
@@ -197,7 +202,7 @@ def _attach(
         theta = theta.at[-1].add(jnp.where(flat, (low + high) / 2, 0))
     pull = -jax.grad(partial(_row_terms, loss))(scores, beta, inputs, at)
     w = theta[: design.features]
-    model = Linear(w, design.bias(theta) - inner(w, design.shift))
+    model = Linear(w, design.bias(theta) - inner(w, shift))
     return (model, objective, pull * y if loss.labels else pull), at.sound
 
 

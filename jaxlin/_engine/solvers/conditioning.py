@@ -3,7 +3,7 @@
 from jax import Array
 
 from jaxlin._arrays.control import pick
-from jaxlin._arrays.namespace import xp
+from jaxlin._arrays.namespace import on_host, xp
 from jaxlin._arrays.precision import divide, epsilon, inner
 from jaxlin._engine.problem import Goal, Problem
 from jaxlin._engine.solvers import curvature, lagrangian, newton
@@ -12,6 +12,8 @@ from jaxlin._engine.solvers import curvature, lagrangian, newton
 USUAL_TOL = 1e-4
 # The running sum of duals errs by about this many roundings of each term, at random.
 SUM_ROUNDINGS = 2.0
+# The host adds them in long plain sums, and repairs a false alarm cheaply.
+HOST_ROUNDINGS = 32.0
 # A stiffer step would bury the penalty under more than this many times itself in rounding.
 HIDDEN = 1e3
 
@@ -31,7 +33,8 @@ def is_settled(problem: Problem, goal: Goal, state: newton.State) -> Array:
     usual = goal._replace(tol=xp.maximum(goal.tol, USUAL_TOL))
     limit = newton.allowed_error(problem, usual, point.theta, epsilon(xp.float32))
     duals = problem.weight * point.dual
-    rounding = SUM_ROUNDINGS * (eps**1.5 if problem.wide_sums else eps) * problem.cost
+    roundings = HOST_ROUNDINGS if on_host() else SUM_ROUNDINGS
+    rounding = roundings * (eps**1.5 if problem.wide_sums else eps) * problem.cost
     noise = rounding * xp.sqrt(inner(duals, duals) * design.variance) * signs(len(w))
     stiffness, shaken = point.stiffness, point.dual
     if problem.has_kinks:
