@@ -130,6 +130,7 @@ def require_finite(name: str, values: Values, dtype: DTypeLike, live: np.ndarray
     if is_traced(values):
         return False
     limit = np.float64(jnp.finfo(dtype).max)
+    fits: Any
     if is_in_host_memory(values):
         fits = _is_within(np.asarray(values), limit)
     else:

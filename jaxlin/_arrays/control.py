@@ -38,7 +38,7 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, lanes: Any) ->
     results = []
     with Progress(total=len(leaves[0])) as progress:
         for lane in zip(*leaves, strict=True):
-            carry, result = step(carry, structure.unflatten(lane))
+            carry, result = step(carry, jax.tree.unflatten(structure, lane))
             results.append(result)
             progress.advance()
     return carry, jax.tree.map(lambda *parts: np.stack(parts), *results)

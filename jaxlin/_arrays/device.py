@@ -20,7 +20,7 @@ BLOCK_GROWTH = 128
 
 
 def platform() -> str:
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     return jax.default_backend() if chosen is None else getattr(chosen, "platform", chosen)
 
 

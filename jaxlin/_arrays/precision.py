@@ -29,7 +29,7 @@ def matmul(a: Array, b: Array) -> Array:
 def inner(a: Array, b: Array) -> Array:
     """Contract the last axes: `a @ b.T`, with no transpose for XLA to materialise."""
     if on_host():
-        return _flat_product(a, b.T) if b.ndim <= 2 else np.tensordot(a, b, (-1, -1))
+        return _flat_product(a, b.T) if b.ndim <= 2 else xp.tensordot(a, b, (-1, -1))
     axes = ((a.ndim - 1,), (b.ndim - 1,)), ((), ())
     return lax.dot_general(a, b, axes, precision=lax.Precision.HIGHEST)
 

@@ -142,7 +142,9 @@ def _home(arguments: Any) -> Any:
     for leaf in leaves:
         if isinstance(leaf, Array) and leaf.committed:
             return next(iter(leaf.devices())) if len(leaf.devices()) == 1 else None
-    wide = jax.config.jax_enable_x64 and any(_float_type(leaf) == np.float64 for leaf in leaves)
+    wide = jax.dtypes.canonicalize_dtype(float) == np.float64 and any(
+        _float_type(leaf) == np.float64 for leaf in leaves
+    )
     # A TPU has no float64.
     return jax.devices("cpu")[0] if wide and device.platform() == "tpu" else None
 

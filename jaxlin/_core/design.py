@@ -79,7 +79,7 @@ class Design:
         """`(..., width)` to `(..., n)`. If `rough`, the host multiplies in the type of `X`."""
         w = theta[..., : self.features]
         if rough and isinstance(self.X, np.ndarray):
-            products = inner(w.astype(self.X.dtype), self.X).astype(w.dtype, copy=False)
+            products = inner(w.astype(self.X.dtype), xp.asarray(self.X)).astype(w.dtype, copy=False)
         else:
             products = times_rows(w, self.X, differentiable=differentiable)
         return products + (self.bias(theta) - inner(w, self.shift))[..., None]

@@ -89,7 +89,7 @@ class Linear:
                 "give w the shape (*lanes, d) and b the shape (*lanes,)."
             )
         dtype = checks.float_type(w)
-        parts = checks.cast(w, dtype), checks.cast(b, dtype)
+        parts: Any = checks.cast(w, dtype), checks.cast(b, dtype)
         if all(isinstance(part, Array) for part in parts):
             return Linear(*parts)
         return Linear(*rearrange(lambda *same: same, *parts))

@@ -98,11 +98,13 @@ def _dense_products(
     term_bound = power_of_two_above(abs(terms).max(axis=1, keepdims=True))
     theta_high = leading_bits(terms, term_bound, bits) / bound
     theta_parts = xp.concatenate([theta_high, theta - theta_high])
-    dual_bound = None if on_host() else power_of_two_above(abs(dual).max(axis=1, keepdims=True))
+    dual_bound: Any = (
+        None if on_host() else power_of_two_above(abs(dual).max(axis=1, keepdims=True))
+    )
 
     # An outlying row makes the bound below, which all rows share, too coarse for float64 answers.
     by_row = on_host() and answer_type(theta.dtype) == theta.dtype
-    score_errors = xp.zeros_like(dual) if by_row else None
+    score_errors: Any = xp.zeros_like(dual) if by_row else None
 
     def whole_products(X: Array, start: Any, live: Array, origin: Array, dual: Array) -> Any:
         rows = replace(design, X=X).block(start, live)

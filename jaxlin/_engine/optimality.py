@@ -162,6 +162,7 @@ def _pieces(loss: Loss, X: Matrix, y: Array, costs: Array, fit: Fit) -> tuple[Ar
     terms = loss.terms(y, live)
     if not isinstance(terms, BoxTerms):
         return -slope, live & (bend > 0), bend
+    assert fit.dual is not None
     dual = divide(fit.dual * y if loss.labels else fit.dual, costs)
     free = terms.is_free(dual)
     # A row without weight has no dual to go by, but its weight has a derivative.

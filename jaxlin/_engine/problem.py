@@ -10,7 +10,7 @@ from jax import Array
 from jaxlin._arrays.control import masked_if, select_lanes
 from jaxlin._arrays.matrix import Matrix
 from jaxlin._arrays.namespace import answer_type, on_host, xp
-from jaxlin._arrays.precision import epsilon, inner
+from jaxlin._arrays.precision import divide, epsilon, inner
 from jaxlin._core.data import in_range
 from jaxlin._core.design import Design
 from jaxlin._core.model import Linear
@@ -82,6 +82,11 @@ class Problem:
         if on_host():
             return self.cost * xp.array([self.weight @ values for values in by_row])
         return self.cost * xp.stack([self.weight * values for values in by_row]).sum(axis=1)
+
+    def ratio(self, top: Array, bottom: Array, otherwise: float = 0.0) -> Array:
+        """Of two totals."""
+        totals = self.totals(top, bottom)
+        return divide(totals[0], totals[1], otherwise)
 
     def squared_norm(self, theta: Array) -> Array:
         w = theta[: self.design.features]

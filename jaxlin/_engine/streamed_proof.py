@@ -17,7 +17,7 @@ from jax import Array
 
 from jaxlin._arrays.control import map_groups, select_lanes
 from jaxlin._arrays.lazy import optax
-from jaxlin._arrays.namespace import host
+from jaxlin._arrays.namespace import host, xp
 from jaxlin._arrays.precision import least_gap
 from jaxlin._arrays.running import compiled
 from jaxlin._core import slabs
@@ -49,7 +49,7 @@ MEMORY = 30
 class Point(NamedTuple):
     """A model of the shifted rows for each of `L` lanes, and the smoothing that gives it duals."""
 
-    theta: np.ndarray
+    theta: Any
     stiffness: np.ndarray
 
 
@@ -82,7 +82,7 @@ class Lanes:
         for rows in self.rows.walk(task, size):
             slab = replace(self.design, X=self.rows.read(rows, np.dtype(np.float64)))
             y, cost = self.rows.y[self.target, rows], self.rows.share[self.target, rows]
-            terms = self.loss.terms(y.astype(np.float64), cost > 0)
+            terms = self.loss.terms(xp.asarray(y, np.float64), xp.asarray(cost > 0))
             residual = terms.origin - slab.scores(point.theta)
             if self.loss.softness:
                 dual = terms.prox(residual / self.loss.softness, 1 / self.loss.softness)
@@ -143,7 +143,7 @@ def _lbfgs(memory: Any, slope: Array, move: Array, moved: Array) -> tuple[Any, A
 def certify(
     lanes: Lanes,
     whitening: Whitening,
-    theta: np.ndarray,
+    theta: Any,
     first: Measure,
     wanted: np.ndarray,
     tol: float,

@@ -73,7 +73,7 @@ class BoxTerms:
         width = by * self.insensitivity
         return values - xp.minimum(xp.maximum(values, -width), width)
 
-    def clip(self, dual: Array) -> Array:
+    def clip(self, dual: Any) -> Array:
         return xp.minimum(xp.maximum(dual, self.low), self.high)
 
     def value(self, residual: Array) -> Array:

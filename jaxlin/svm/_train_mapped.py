@@ -102,7 +102,8 @@ def train_mapped(
         )
     model, objective, gap = jax.tree.map(lambda leaf: np.asarray(leaf, C.dtype), proof[:3])
     steps = np.full(len(target), recipe.steps, np.int32)
-    fit = Fit(model, strengths, objective, gap, steps, steps, proof.dual, None, history)
+    numbers: Any = strengths, objective, gap, steps, steps, proof.dual, None, history
+    fit = Fit(model, *numbers)
     fit = rearrange(
         partial(conclude, exhausted=True), fit, only_label.astype(C.dtype), tol, diverged
     )

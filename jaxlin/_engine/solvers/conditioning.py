@@ -4,7 +4,7 @@ from jax import Array
 
 from jaxlin._arrays.control import pick
 from jaxlin._arrays.namespace import on_host, xp
-from jaxlin._arrays.precision import divide, epsilon, inner
+from jaxlin._arrays.precision import epsilon, inner
 from jaxlin._engine.problem import Goal, Problem
 from jaxlin._engine.solvers import curvature, lagrangian, newton
 
@@ -41,7 +41,7 @@ def is_settled(problem: Problem, goal: Goal, state: newton.State) -> Array:
         curved = held.held.astype(w.dtype)
         size = xp.sqrt(inner(w**2, design.variance)) + abs(design.bias(point.theta))
         missed = curved * (abs(point.dual - point.multiplier) / point.stiffness + eps * size)
-        stiffness = divide(*problem.totals(curved, missed), 1)
+        stiffness = problem.ratio(curved, missed, 1)
         shaken = shaken + stiffness * missed * signs(len(curved))
         stiffest = HIDDEN / (eps * problem.cost * held.peak.max())
         stiffness = pick(inner(noise, noise) > limit, xp.minimum(stiffness, stiffest), stiffness)

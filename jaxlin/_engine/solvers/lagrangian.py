@@ -53,7 +53,7 @@ def unit_stiffness(problem: Problem, level: Any = 0.0) -> Array:
     if not isinstance(terms, BoxTerms):
         return xp.ones_like(problem.cost)
     widths = xp.where(problem.weight > 0, terms.high - terms.low, 0)
-    return divide(*problem.totals(widths, abs(terms.origin - level)), 1)
+    return problem.ratio(widths, abs(terms.origin - level), 1)
 
 
 def first_stiffness(problem: Problem, unit: Array) -> Array:

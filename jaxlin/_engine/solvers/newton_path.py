@@ -76,8 +76,8 @@ class Newton:
                 lambda both: (0 * both[0], 0 * both[1]),
                 (own.dual, space.lower(own.dual_sum) / cost),
             )
-            dual_sum = RunningSum(dual_sum, 0 * dual_sum)
-            return (first_theta, own.residual, own.dual, stiffness), summed, dual_sum
+            beginning = first_theta, own.residual, own.dual, stiffness
+            return beginning, summed, RunningSum(dual_sum, 0 * dual_sum)
 
         old = memory.state
         followed = _follow(problem, memory, self.unit), old.summed, old.dual_sum
@@ -105,8 +105,8 @@ class Newton:
         attempt = Attempt(theta, dual, trial, end.stiffness, loop.steps, settled)
 
         crossed = (end.dual != point.multiplier).astype(cost.dtype)
-        moved, count = problem.totals(crossed * abs(end.residual - point.residual), crossed)
-        surprise = pick(lonely, xp.inf * cost, divide(moved, count))
+        moved = problem.ratio(crossed * abs(end.residual - point.residual), crossed)
+        surprise = pick(lonely, xp.inf * cost, moved)
         trail = select_lanes(lonely, Trail.blank(memory.trail.last, 0 * cost), memory.trail)
         trail = trail.then((end.theta, end.residual), cost, loop.done)
         # A lane that took no step leaves the state where the next one can use it or not at all.
@@ -118,7 +118,8 @@ def _follow(problem: Problem, memory: _Memory, unit: Array) -> tuple[Array, ...]
     """Start from the optima at smaller costs."""
     point, trail, terms = memory.state.point, memory.trail, problem.terms
     # At a small C, `w` is in proportion to it, and at a large C it levels off like `1 / C`.
-    growth = divide(*(problem.squared_norm(theta) for theta, _ in trail[:2]), 1) ** 0.5
+    last, older = (problem.squared_norm(theta) for theta, _ in trail[:2])
+    growth = divide(last, older, 1) ** 0.5
     linear = growth >= PROPORTIONAL * divide(trail.cost, trail.older_cost, xp.inf)
     bent = xp.minimum(trail.stride(problem.cost, -1), 1)
     stride = pick(linear, trail.stride(problem.cost, 1), bent)

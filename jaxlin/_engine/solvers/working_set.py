@@ -77,7 +77,7 @@ def _solve_on(
     elsewhere = problem.total(terms.value(point.residual)) - part.total(few.value(first.residual))
     checked = first.residual
     while True:
-        loop = newton.step(part, goal, loop, max(elsewhere, 0.0))
+        loop = newton.step(part, goal, loop, max(float(elsewhere), 0.0))
         end, over = loop.state.point, loop.done or loop.steps >= goal.max_steps
         moved = end.residual - checked
         if not (over or (loop.fresh) or moved @ moved > len(index) * (MOVE * reach) ** 2):
