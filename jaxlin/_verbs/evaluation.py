@@ -53,7 +53,9 @@ class Evaluation(NamedTuple):
 
     @property
     def scores(self) -> Array:
-        return times_rows(self.model.w, self.X, differentiable=True) + self.model.b[..., None]
+        scores = times_rows(self.model.w, self.X, differentiable=True)
+        scores += self.model.b[..., None]
+        return scores
 
     @property
     def squared_norm(self) -> Array:

@@ -162,7 +162,7 @@ def test_a_loss_of_labels_is_scored_by_accuracy():
         assert score[0] == pytest.approx(np.mean(np.sign(XB[test] @ w + b) == yB[test]))
 
 
-@pytest.mark.parametrize("scale", [1e-6, 1, 1e4])
+@pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
 def test_the_default_grid_follows_the_scale_of_the_targets(scale):
     y = scale * (XB @ [1, 2] + 0.1 * np.random.default_rng(1).normal(size=60))
     cv = jaxlin.cross_validate(losses.epsilon_insensitive(0.01 * scale), XB, y)
