@@ -138,6 +138,8 @@ def _notes(sweep: Sweep, score: str, style: str) -> list[str]:
     if sweep.dataset.classes is not None:
         if len(sweep.dataset.classes) > 2:
             notes.append("Over the classes: the total objective, largest gap and smallest margin.")
+        if sweep.settings.loss == "squared_hinge":
+            notes.append("The loss is the squared hinge.")
         notes.append(
             f"C weighs the mean loss: scikit-learn's C is C / {rows}, here {strength / rows:.4g}."
         )

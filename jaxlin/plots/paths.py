@@ -71,8 +71,8 @@ def plot_coefficients(
     order = np.argsort(-abs(paths[axis.best, :count]).max(axis=0), kind="stable")
     named, others = order[: len(COLOURS)], order[len(COLOURS) : MOST_PATHS]
     for panel, axes in enumerate(panels[:count]):
-        _strength_axis(axes, axis, "chosen", ticks=8 if count == 1 else 4)
         axes.axhline(0, color=GREY, linewidth=0.5)
+        _strength_axis(axes, axis, "chosen", ticks=8 if count == 1 else 4)
         if len(others):
             lines = [np.column_stack([axis.strengths, paths[:, panel, j]]) for j in others]
             shown = f"{len(others)} others" if len(order) <= MOST_PATHS else f"next {len(others)}"
@@ -104,6 +104,8 @@ def plot_coefficients(
 
 def _strength_axis(axes: Axes, axis: Axis, label: str, ticks: int = 6) -> None:
     positive = axis.strengths[axis.strengths > 0]
+    # With the chosen line as its only content, the axis would have no length.
+    axes.update_datalim(np.column_stack([axis.strengths] * 2), updatey=False)
     if len(positive) == len(axis.strengths):
         axes.set_xscale("log")
         if positive.max() >= 100 * positive.min():

@@ -295,6 +295,14 @@ def test_public_files(run, name, options, dialect, rows, least):
     assert len(predictions(printed)) == rows
 
 
+@pytest.mark.skipif(not SHARED.is_dir(), reason="needs the public data sets")
+def test_every_lane_of_covtype_converges(run):
+    printed = run("sweep", SHARED / "tables/covtype.csv", "--target", "Cover_Type", "--no-plots")
+    assert "warning" not in printed.err and "squared hinge" in printed.out
+    assert all(row["converged"] for row in summary()["results"])
+    assert summary()["best"]["score"] > 0.66
+
+
 def test_an_exact_sweep_loads_and_compiles_only_what_it_needs():
     write(a=X[:, 0], b=X[:, 1], y=LABELS)
     script = (
@@ -308,3 +316,10 @@ def test_an_exact_sweep_loads_and_compiles_only_what_it_needs():
     loaded = set(done.stdout.split())
     assert "matplotlib.figure" in loaded and "Compiling" not in done.stderr
     assert not loaded & {"optax", "sklearn", "tqdm", "matplotlib.pyplot", "jax.experimental.sparse"}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("grid", [GRID, ("--strengths", 1), ("--strengths", 0)])
+def test_plots_raise_no_python_warning(run, grid):
+    write(**{"a\U000f0000": X[:, 0], "b": X[:, 1], "y": SIGNAL})
+    assert run(*RIDGE, "--plots", *grid).err.count("lack a font") == 1

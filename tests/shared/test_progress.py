@@ -35,6 +35,11 @@ def test_a_long_call_shows_on_a_terminal_only(monkeypatch, impatient):
     assert not written(monkeypatch, io.StringIO(), sweep)
 
 
+def test_cross_validation_counts_its_folds(monkeypatch, impatient):
+    text = written(monkeypatch, Terminal(), lambda: svm.cross_validate(XB, yB, [1.0, 2.0], folds=4))
+    assert "cross-validation" in text and "4/4" in text and "/2" not in text
+
+
 def test_a_call_within_the_delay_shows_nothing(monkeypatch):
     monkeypatch.setattr(progress, "DELAY", 1e6)
     assert not written(monkeypatch, Terminal(), sweep)
