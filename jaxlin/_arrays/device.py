@@ -21,7 +21,7 @@ BLOCK_GROWTH = 128
 
 def platform() -> str:
     chosen = jax.default_device.value
-    return jax.default_backend() if chosen is None else getattr(chosen, "platform", chosen)
+    return str(getattr(chosen, "platform", chosen) or jax.default_backend())
 
 
 def on_cpu() -> bool:
