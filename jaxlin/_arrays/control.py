@@ -66,12 +66,18 @@ def select_lanes(chosen: Any, new: Carry, old: Carry) -> Carry:
     """`new` in the `chosen` lanes and `old` in the rest. Lanes are each leaf's leading axes."""
     if on_host() and np.ndim(chosen) == 0:
         return new if chosen else old
+    if on_host() and chosen.all() and _shapes(new) == _shapes(old):
+        return new
 
     def select(first: Array, second: Array) -> Array:
         spare = tuple(range(xp.ndim(chosen), xp.ndim(first)))
         return xp.where(xp.expand_dims(chosen, spare), first, second)
 
     return jax.tree.map(select, new, old)
+
+
+def _shapes(tree: Any) -> list[Any]:
+    return [np.shape(leaf) for leaf in jax.tree.leaves(tree)]
 
 
 def pick(holds: Any, then: Any, otherwise: Any) -> Any:

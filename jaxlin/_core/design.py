@@ -63,12 +63,14 @@ class Design:
     @property
     def penalised(self) -> Array:
         """1 for each entry of `theta` that the penalty counts, and 0 for the bias."""
-        return self.extend(xp.ones_like(self.shift), 0)
+        return (xp.arange(self.width) < self.features).astype(self.shift.dtype)
 
     def extend(self, columns: Array, last: Any) -> Array:
         """Append the bias's entry along the last axis, if there is a bias."""
         if not self.intercept:
             return columns
+        if on_host() and columns.ndim == 1:
+            return xp.concatenate([columns, xp.asarray(last, columns.dtype).reshape(1)])
         end = xp.broadcast_to(xp.asarray(last, columns.dtype), columns.shape[:-1])
         return xp.concatenate([columns, end[..., None]], axis=-1)
 
@@ -95,6 +97,8 @@ class Design:
 
         The three methods below read single rows, so they are for `work`'s design alone.
         """
+        if on_host():
+            return work(totals, self, *by_row)
 
         def on_device(totals: Tree, X: Array, *local: Array) -> Tree:
             return work(totals, replace(self, X=X), *local)
@@ -187,7 +191,10 @@ class _Summary(NamedTuple):
 
 def _moments(share: Array, rows: Array) -> tuple[Array, Array, Array]:
     """The columns' weighted sums and sums of squares, and their largest sizes."""
-    if on_host() or not is_small(len(rows)):
+    if on_host():
+        first, squares = matmul(share, rows), xp.square(rows, out=rows)
+        return first, matmul(share, squares), xp.sqrt(squares.max(axis=0))
+    if not is_small(len(rows)):
         return matmul(share, rows), matmul(share, rows * rows), abs(rows).max(axis=0)
     # Short columns are quicker in one fused pass.
     terms, zero = share[:, None] * rows, np.zeros((), rows.dtype)
@@ -222,7 +229,8 @@ def describe(X: Matrix, weight: Array, *, intercept: bool) -> Design:
         def add_block(summary: _Summary, start: Array, fresh: Array) -> _Summary:
             part = window(share, start, fresh)
             rows = take_slice(values, start, len(fresh))
-            rows = xp.where(part[:, None] > 0, rows - start_row[None], 0)
+            rows = rows - start_row[None]
+            rows = rows if on_host() and part.all() else xp.where(part[:, None] > 0, rows, 0)
             first, second, reach = _moments(part, rows)
             largest = Largest(xp.maximum(summary.reach.value, reach))
             return _Summary(summary.first + first, summary.second + second, largest)

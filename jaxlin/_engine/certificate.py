@@ -185,7 +185,9 @@ def certify(
     `dual` is in units of each row's cost. A loss with no conjugate needs the `trial` behind it.
     """
     theta, terms = design.from_model(model), setup.terms
-    arguments = terms.origin, setup.weight, theta, dual * setup.weight[None] * costs[:, None]
+    pull = dual * setup.weight[None]
+    pull *= costs[:, None]
+    arguments = terms.origin, setup.weight, theta, pull
     if kernel is not None or isinstance(design.X, SparseMatrix):
         sums, errors = _plain_products(design, kernel, *arguments)
     else:

@@ -44,8 +44,9 @@ def solve_path(
 ) -> Fit:
     setup = prepare(options, task, C)
     method = make(describe(task.X, setup.weight, intercept=options.intercept), setup)
-    design, tol, several = method.design, goal.tol, len(C) > 1
-    order = xp.argsort(setup.costs) if several else slice(None)
+    design, tol = method.design, goal.tol
+    shuffled = len(C) > 1 and not (on_host() and (xp.diff(setup.costs) >= 0).all())
+    order = xp.argsort(setup.costs) if shuffled else slice(None)
     costs = setup.costs[order]
 
     def run_round(carry: tuple[Array, _Lanes]) -> tuple[Array, _Lanes]:
@@ -89,7 +90,7 @@ def solve_path(
         lanes = while_loop(
             lambda at: in_any_lane((at[0] < method.rounds) & at[1].pending.any()), run_round, first
         )[1]
-    back = xp.argsort(order) if several else order
+    back = xp.argsort(order) if shuffled else order
     answers, steps, settled = jax.tree.map(
         lambda leaf: leaf[back], (lanes.answers, lanes.steps, lanes.settled)
     )

@@ -10,7 +10,7 @@ from jax import Array
 from jaxlin._arrays.control import masked_if, select_lanes
 from jaxlin._arrays.matrix import Matrix
 from jaxlin._arrays.namespace import answer_type, on_host, xp
-from jaxlin._arrays.precision import divide, epsilon, inner
+from jaxlin._arrays.precision import along, divide, epsilon, inner
 from jaxlin._core.data import in_range
 from jaxlin._core.design import Design
 from jaxlin._core.model import Linear
@@ -98,7 +98,11 @@ class Problem:
     def scores(self, theta: Array, *, rough: bool = False) -> Array:
         """Zero for rows of zero weight, which may hold anything."""
         scores = self.design.scores(theta, rough=rough)
-        return scores if on_host() and self._all_count else xp.where(self.weight > 0, scores, 0)
+        return (
+            scores
+            if on_host() and self._all_count
+            else xp.where(along(self.weight, scores) > 0, scores, 0)
+        )
 
     @cached_property
     def _all_count(self) -> bool:
@@ -183,7 +187,9 @@ def report(
 ) -> Fit:
     model, dual, objective, gap = answers
     # Adding zero turns a negative zero into the plain one.
-    dual = dual * (setup.signs * setup.weight)[None] * setup.costs[:, None] + 0
+    dual = dual * (setup.signs * setup.weight)[None]
+    dual *= setup.costs[:, None]
+    dual += 0
     fit = Fit(model, C, objective, gap, steps, steps, dual, None, history)
     return void_unless(
         setup.valid, conclude(fit, setup.only_label, tol, diverged, exhausted, settled)

@@ -10,6 +10,8 @@ from jaxlin._engine.solvers import curvature, lagrangian, newton
 
 # A tighter tolerance or a wider type asks no more of `w` here than float32's usual 1%.
 USUAL_TOL = 1e-4
+# Where the rows at a kink need not be exact, the estimate may be this many times the solver's aim.
+LENIENCE = 2.5
 # The running sum of duals errs by about this many roundings of each term, at random.
 SUM_ROUNDINGS = 2.0
 # The host adds them in long plain sums, and repairs a false alarm cheaply.
@@ -32,6 +34,7 @@ def is_settled(problem: Problem, goal: Goal, state: newton.State) -> Array:
 
     usual = goal._replace(tol=xp.maximum(goal.tol, USUAL_TOL))
     limit = newton.allowed_error(problem, usual, point.theta, epsilon(xp.float32))
+    limit *= 1 if goal.sharp else LENIENCE**2
     duals = problem.weight * point.dual
     roundings = HOST_ROUNDINGS if on_host() else SUM_ROUNDINGS
     rounding = roundings * (eps**1.5 if problem.wide_sums else eps) * problem.cost

@@ -109,6 +109,8 @@ def _add_rows(problem: Problem, total: RunningSum, coefficients: Array) -> Runni
 
 
 def _add_changes(total: RunningSum, design: Design, change: Array) -> RunningSum:
+    if on_host() and design.X.size <= BLOCK_ENTRIES:
+        return total.add(design.combine(change))
     changed = change != 0
 
     def add_some(total: RunningSum, index: Array, real: Array) -> RunningSum:
@@ -117,10 +119,10 @@ def _add_changes(total: RunningSum, design: Design, change: Array) -> RunningSum
     def add_all(total: RunningSum) -> RunningSum:
         return total.add(*design.combine_accurately(change))
 
-    if is_small(len(change)):
+    if is_small(len(change)) and not on_host():
         return total.add(matmul(change, design.block(xp.int32(0), changed)))
     most = xp.count_nonzero(changed) > len(change) // GATHER_COST
-    if on_host() and (most or design.X.size <= BLOCK_ENTRIES):
+    if on_host() and most:
         return add_all(total)
     return fold_chosen(add_some, only_if(most, add_all, total), changed & (most == 0))
 

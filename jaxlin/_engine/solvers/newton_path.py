@@ -95,7 +95,8 @@ class Newton:
             )
         end, doubt = loop.state.point, DOUBT_GROWTH ** own.repairs.astype(cost.dtype)
         settled = conditioning.is_settled(problem, goal, loop.state)
-        careful = on_host() and own.repairs > 0
+        # The first repair of a lane that was not settled is for that alone.
+        careful = on_host() and own.repairs > int(goal.strict)
         theta, dual = polish(problem, end.theta, end.residual, end.dual, 0 if careful else doubt)
         # Lifting only the change keeps the row space's own rounding out of a repair.
         theta = own.theta + space.lift(select_lanes(loop.done, theta, loop.best) - first_theta)

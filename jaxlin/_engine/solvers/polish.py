@@ -38,10 +38,13 @@ def round_carefully(problem: Problem, theta: Array) -> Array:
         return theta
     growths = xp.append(0, xp.geomspace(epsilon(answer_type(theta.dtype)) / 2, 1e-4, GROWTHS))
     grown = design.from_model(design.to_model(xp.outer(1 + growths, theta)))
-    harmful = xp.sign(terms.clip(1.0) + terms.clip(-1.0))
-    sizes = replace(design, X=map_values(abs, design.X), shift=-abs(design.shift))
-    error = 2 * epsilon(theta.dtype) * (1 + replace(problem, design=sizes).scores(abs(theta)))
-    objectives = [problem.objective(one, problem.residual(one) + harmful * error) for one in grown]
+    residuals = terms.origin - problem.scores(grown)
+    if answer_type(theta.dtype) == theta.dtype:
+        # The certificate allows for the rounding of each score, which here is as large.
+        sizes = replace(design, X=map_values(abs, design.X), shift=-abs(design.shift))
+        error = 2 * epsilon(theta.dtype) * (1 + replace(problem, design=sizes).scores(abs(theta)))
+        residuals += xp.sign(terms.clip(1.0) + terms.clip(-1.0)) * error
+    objectives = list(map(problem.objective, grown, residuals))
     return grown[xp.argmin(xp.nan_to_num(objectives, nan=xp.inf))]
 
 
