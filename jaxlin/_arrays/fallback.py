@@ -1,5 +1,6 @@
 """The host as the fallback of a compiled solver, for the lanes that it could not settle."""
 
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -67,19 +68,30 @@ def _callback(wanted: Array, function: Function, arguments: Any, like: Any) -> A
         values = np.asarray(leaf, shape.dtype)
         return values[..., None].copy().view(np.uint32) if is_wide(shape) else values
 
-    def run(wanted: Any, packed: Any) -> Any:
-        if np.asarray(wanted):
-            results = run_on_host(function, *jax.tree.map(unpack, packed, given))
-        else:
-            results = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), wanted_back)
+    def run_task(packed: Any) -> Any:
+        results = run_on_host(function, *jax.tree.map(unpack, packed, given))
         return jax.tree.map(pack, results, wanted_back)
 
+    def run(wanted: Any, packed: Any) -> Any:
+        """Each `vmap` has added a leading axis. A loop here compiles nothing, and skips tasks."""
+        depth, packed = np.ndim(wanted), jax.tree.map(np.asarray, packed)
+        leading = (np.shape(leaf)[:depth] for leaf in (wanted, *jax.tree.leaves(packed)))
+        batch = np.broadcast_shapes(*leading)
+        packed = jax.tree.map(
+            lambda leaf: np.broadcast_to(leaf, batch + leaf.shape[depth:]), packed
+        )
+        results = jax.tree.map(lambda leaf: np.zeros(batch + leaf.shape, leaf.dtype), shapes)
+        for task in map(tuple, np.argwhere(np.broadcast_to(wanted, batch))):
+            found = run_task(jax.tree.map(itemgetter((*task, ...)), packed))
+            for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(found), strict=True):
+                whole[task] = part
+        return results
+
+    shapes = jax.tree.map(words, wanted_back)
     packed = jax.tree.map(
         lambda leaf: lax.bitcast_convert_type(leaf, np.uint32) if is_wide(leaf) else leaf, arguments
     )
-    results = jax.pure_callback(
-        run, jax.tree.map(words, wanted_back), wanted, packed, vmap_method="sequential"
-    )
+    results = jax.pure_callback(run, shapes, wanted, packed, vmap_method="expand_dims")
     return jax.tree.map(
         lambda leaf, old: lax.bitcast_convert_type(leaf, old.dtype) if is_wide(old) else leaf,
         results,

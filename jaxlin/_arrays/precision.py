@@ -9,6 +9,9 @@ from jax.typing import DTypeLike
 
 from jaxlin._arrays.namespace import answer_type, on_host, xp
 
+# The lengths between which `short_sum` differs from a plain sum. Beyond them it is slower.
+TINY_SUM, SHORT_SUM = 32, 256
+
 
 def epsilon(dtype: DTypeLike) -> float:
     return float(np.finfo(np.dtype(dtype)).eps)
@@ -49,13 +52,30 @@ def _flat_product(a: Any, b: Any) -> Any:
     return (a.reshape(-1, a.shape[-1]) @ b).reshape(a.shape[:-1] + b.shape[1:])
 
 
-def sum_squares(a: Array, weight: Array | None = None) -> Array:
-    """`Σ weight · a²` over the last axis, for which the host makes no temporary."""
-    if not on_host():
-        return xp.sum(a * a if weight is None else a * a * along(weight, a), axis=-1)
-    if weight is None:
-        return xp.einsum("...i,...i->...", a, a)
-    return xp.einsum("...i,...i,...i->...", a, a, weight)
+def sum_squares(a: Array, weight: Array | None = None, axis: int = -1) -> Array:
+    """`Σ weight · a²` over the last axis or the first, for which the host makes no temporary."""
+    if on_host():
+        a, weights = xp.moveaxis(a, axis, -1), () if weight is None else (weight,)
+        return xp.einsum("...i,...i" + ",...i" * len(weights) + "->...", a, a, *weights)
+    terms = a * a
+    if weight is not None:
+        terms *= weight[:, None] if axis == 0 else along(weight, a)
+    return short_sum(terms, axis)
+
+
+def short_sum(terms: Array, axis: int = -1) -> Array:
+    """A sum that XLA compiles into one kernel, where a plain one would take three."""
+    if on_host() or not TINY_SUM < terms.shape[axis] <= SHORT_SUM:
+        return terms.sum(axis=axis)
+    zero = np.zeros((), terms.dtype)
+    return lax.reduce(
+        (terms, terms), (zero, zero), lambda a, b: (a[0] + b[0], a[1] + b[1]), (axis % terms.ndim,)
+    )[0]
+
+
+def diagonal(matrix: Array) -> Array:
+    """A slice, where `jnp.diagonal` would compile a gather."""
+    return matrix.diagonal() if on_host() else matrix.reshape(-1)[:: len(matrix) + 1]
 
 
 def along(vector: Array, like: Array) -> Array:

@@ -148,8 +148,9 @@ class Design:
     def _host_rows(self, X: Any, scale: Any, dtype: Any = np.float64) -> Any:
         """Written in place, as NumPy fuses nothing."""
         rows = np.empty((len(X), self.width), dtype)
+        rows[:, : self.features] = X
         rows[:, self.features :] = 1
-        np.subtract(X, self.shift.astype(dtype), out=rows[:, : self.features])
+        rows -= self.extend(self.shift, 0).astype(dtype)
         if (scale != 1).any():
             rows[scale == 0] = 0
             rows *= scale.astype(dtype)[:, None]

@@ -12,12 +12,23 @@ The singular vectors of the inverse factor then serve all larger alphas.
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 from jax import Array
 
 from jaxlin._arrays import lapack
 from jaxlin._arrays.control import add_diagonal, only_if
 from jaxlin._arrays.namespace import on_host, xp
-from jaxlin._arrays.precision import divide, epsilon, inner, matmul, rsqrt, sum_squares
+from jaxlin._arrays.precision import (
+    along,
+    diagonal,
+    divide,
+    epsilon,
+    inner,
+    matmul,
+    rsqrt,
+    short_sum,
+    sum_squares,
+)
 
 # Cholesky serves while its solves lose less than this share, which refinement then removes.
 CHOLESKY_ERROR = 0.02
@@ -26,7 +37,7 @@ RANK_ROUNDINGS = 8.0
 # A rank is clear when the cut-off is under this share of the smallest singular value kept.
 CLEAR_RANK = 0.02
 # A factor serves larger alphas while its solves for them lose less than this share, by float type.
-SPECTRUM_ERROR = {4: 1e-3, 8: 1e-9}
+SPECTRUM_ERROR = {4: 1e-3, 8: 1e-7}
 
 
 class Gram(NamedTuple):
@@ -41,6 +52,10 @@ class Gram(NamedTuple):
     cancelled: Array | float = 0.0
     """Rounding in the diagonal of `matrix` beyond its own type's, which `through` avoids."""
 
+    @property
+    def squares(self) -> Array:
+        return diagonal(self.matrix)
+
 
 class Factor(NamedTuple):
     """`basis (G + a · penalty) basisᵀ = diag(1 + (a - alpha) · spectrum)`, outside `null`."""
@@ -49,7 +64,8 @@ class Factor(NamedTuple):
     spectrum: Array
     alpha: Array
     null: Array
-    """Rows that span the null space, orthonormal in their penalised part, then zero rows."""
+    """Rows that span the null space, orthonormal in their penalised part, then zero rows.
+    From `cholesky_factor`, a mask of the empty columns instead."""
     error: Array
     """About the share of a solve that is wrong, at most."""
     singular: Array
@@ -65,13 +81,27 @@ class Factor(NamedTuple):
 
     def inverse_diagonal(self, alpha: Array) -> Array:
         """The diagonal of each alpha's inverse, outside the null space."""
+        if len(alpha) == 1:
+            return sum_squares(self.basis, 1 / self.diagonal(alpha)[0], axis=0)[None]
         return matmul(1 / self.diagonal(alpha), self.basis**2)
 
     def solve(self, alpha: Array, vectors: Array) -> Array:
         """Solve outside the null space, for `(K,)` alphas and `(K, T, m)` right-hand sides."""
         return matmul(inner(vectors, self.basis) / self.diagonal(alpha)[:, None], self.basis)
 
+    @property
+    def null_rows(self) -> Array:
+        return self.null if self.null.ndim == 2 else _diagonal(self.null)
+
+    @property
+    def null_squares(self) -> Array:
+        """The diagonal of the projector on the null space."""
+        return self.null if self.null.ndim == 1 else sum_squares(self.null, axis=0)
+
     def null_part(self, vectors: Array) -> Array:
+        if self.null.ndim == 1:
+            return vectors * along(self.null, vectors)
+
         def project(_: Array) -> Array:
             return matmul(inner(vectors, self.null), self.null)
 
@@ -89,13 +119,13 @@ class Factor(NamedTuple):
 
 def cholesky_factor(gram: Gram, alpha: Array, jitter: float = 0.0) -> Factor:
     """The usual route alone. Its `error` is NaN if it fails."""
-    squares, penalty = xp.diagonal(gram.matrix), alpha * gram.penalised
+    squares, penalty = gram.squares, alpha * gram.penalised
     empty = squares == 0
     scale = rsqrt(xp.where(empty, 1, squares + penalty))
     unit = _inverse_cholesky(gram.matrix, scale, xp.where(empty, 1, penalty * scale**2) + jitter)
     extra = xp.where(empty, 0, (CHOLESKY_ERROR * gram.noise + gram.cancelled) * scale**2)
-    error = inner(sum_squares(unit.T), epsilon(alpha.dtype) + extra)
-    basis, null = unit * xp.where(empty, 0, scale)[None], _diagonal(empty.astype(alpha.dtype))
+    error = short_sum(sum_squares(unit, axis=0) * (epsilon(alpha.dtype) + extra))
+    basis, null = unit * xp.where(empty, 0, scale)[None], empty.astype(alpha.dtype)
     zero = xp.zeros_like(alpha)
     return Factor(basis, xp.zeros_like(scale), alpha, null, error, empty.any(), zero > 0, zero)
 
@@ -110,10 +140,11 @@ def factorise(
     """
     if exact:
         factor = cholesky_factor(gram, alpha)
+        factor = factor._replace(null=factor.null_rows)
         factor = only_if(~(factor.error <= tolerated), lambda _: _from_rows(gram, alpha), factor)
     else:
         factor = cholesky_factor(gram, alpha, _jitter(len(gram.matrix)) * epsilon(alpha.dtype))
-        squares = xp.diagonal(gram.matrix)
+        squares = gram.squares
         scale = rsqrt(xp.where(squares > 0, squares + alpha * gram.penalised, 1))
         basis = xp.where(xp.isfinite(factor.error), factor.basis, _diagonal(scale))
         factor = factor._replace(basis=basis)
@@ -139,20 +170,30 @@ def _may_square(alpha: Array) -> bool:
 
 def count_rank(gram: Gram, factor: Factor) -> Array:
     """The rank of `G`: from the null space if that was found, else as far as `G` resolves it."""
-    size, squares = len(gram.matrix), xp.diagonal(gram.matrix)
+    size, squares = len(gram.matrix), gram.squares
 
-    def count_unresolved(_: Array) -> Array:
+    def count_unresolved() -> Array:
         scale = divide(1, xp.sqrt(squares))
         rounding = epsilon(scale.dtype) + gram.cancelled * scale**2
         jitter = 4 * _jitter(size) * rounding + gram.noise * scale**2
         # Each eigenvalue well under the jitter adds 1 to this sum, and each well over it nothing.
         inverse = _inverse_cholesky(gram.matrix, scale, jitter)
-        return xp.round(inner(sum_squares(inverse.T), jitter)).astype(xp.int32)
+        return xp.round(short_sum(sum_squares(inverse, axis=0) * jitter)).astype(xp.int32)
 
-    # Likewise each null direction adds 1 to this one.
-    penalty_share = factor.alpha * inner(sum_squares(factor.basis.T), gram.penalised)
-    nullity = (factor.null != 0).any(axis=1).sum(dtype=xp.int32)
-    return size - only_if(~(penalty_share < 0.9), count_unresolved, nullity)
+    nullity = xp.round(short_sum(factor.null_squares * gram.penalised)).astype(xp.int32)
+    if on_host():
+        return size - (count_unresolved() if _may_hide_null(gram, factor) else nullity)
+    return size - xp.where((factor.alpha == 0) | factor.from_rows, nullity, count_unresolved())
+
+
+def _may_hide_null(gram: Gram, factor: Factor) -> bool:
+    """Whether some direction is held mostly by the penalty: a few steps of the power method."""
+    probes = np.random.default_rng(0).normal(size=(1, 2, len(gram.matrix)))
+    for _ in range(8):
+        probes = factor.alpha * factor.solve(factor.alpha[None], probes * gram.penalised)
+        if abs(probes * gram.penalised).max() < 1e-5:
+            return False
+    return True
 
 
 def _jitter(size: int) -> float:
@@ -191,7 +232,7 @@ def _from_rows(gram: Gram, alpha: Array) -> Factor:
     null, inverse = xp.where(lost[:, None], directions, 0), xp.where(lost, 0, 1 / singular)
     # Rounding gives every column a share in the null space, which a tiny column would magnify.
     left = xp.where(lost, xp.minimum(cutoff, rounding + 4 * singular), 0).max()
-    stray = xp.minimum(left * xp.sqrt(sum_squares(directions.T, inverse**2)), xp.sqrt(left))
+    stray = xp.minimum(left * xp.sqrt(sum_squares(directions, inverse**2, axis=0)), xp.sqrt(left))
     involved = (xp.linalg.norm(null, axis=0) > stray) * gram.penalised
     null = _orthonormal_rows(null * (scale * involved)[None], lost, -scale) * involved[None]
 

@@ -3,6 +3,7 @@
 import itertools
 from typing import Any
 
+import numpy as np
 from jax import Array
 
 from jaxlin._arrays.control import take, take_slice
@@ -16,6 +17,8 @@ from jaxlin._engine.linear.factor import Gram
 PANEL = 192
 # A product over fewer rows than this spends its time writing the result.
 LEAST_BLOCK = 2048
+# Columns whose means are within this many standard deviations of zero need no centring.
+OFFSET = 4.0
 
 
 def _panels(size: int) -> list[slice]:
@@ -56,11 +59,12 @@ def column_gram(design: Design, weight: Array, *, few_rows: bool = False) -> Gra
 
 
 def normal_equations(
-    design: Design, weight: Array, y: Array, *, narrow: bool = False
+    design: Design, weight: Array, y: Array, *, narrow: bool = False, in_place: bool = False
 ) -> tuple[Gram, Array]:
     """`Σ weight x xᵀ` and, from the same pass, `Σ weight y x` for each row of `y`.
 
-    With `narrow`, the host multiplies each block in the float type of `X`.
+    With `narrow`, the host multiplies each block in the float type of `X`. With `in_place` it may
+    shift the sums instead of the rows, which costs a digit at most.
     """
     size = max(block_rows(design.width), LEAST_BLOCK)
 
@@ -81,10 +85,35 @@ def normal_equations(
         tiles, pull = design.fold(add_rows, zeros, xp.sqrt(weight), y)
         return _mirror(tiles, design.width), pull
 
-    matrix, pull = sums(None, y)
-    cancelled = epsilon(design.X.dtype) * xp.diagonal(matrix) if narrow else 0.0
+    in_place &= (
+        on_host()
+        and (narrow or design.X.dtype == weight.dtype)
+        and (weight == 1).all()
+        and (design.shift**2 <= OFFSET**2 * design.variance).all()
+    )
+    matrix, pull = _unshifted(design, y) if in_place else sums(None, y)
+    cancelled: Any = 0.0
+    if narrow or in_place:
+        offsets = design.extend(len(weight) * design.shift**2, 0) * in_place
+        cancelled = epsilon(design.X.dtype) * (narrow * matrix.diagonal() + offsets)
     noise = _noise(design, weight)
     return Gram(matrix, lambda T: sums(T, y[:0])[0], design.penalised, noise, cancelled), pull
+
+
+def _unshifted(design: Design, y: Any) -> tuple[Any, Any]:
+    """The same sums on the host, for weights of 1, from products of `X` as it lies."""
+    X, shift, d = design.X, design.shift, design.features
+    products, sums = np.zeros((design.width, design.width)), np.zeros((len(y) + 1, d))
+    for start in range(0, len(X), size := max(block_rows(d), 4 * LEAST_BLOCK)):
+        rows = X[start : start + size]
+        products[:d, :d] += rows.T @ rows
+        sums[:-1] += y[:, start : start + size].astype(X.dtype, copy=False) @ rows
+        sums[-1] += np.ones(len(rows), X.dtype) @ rows
+    half, totals = np.outer(shift, sums[-1] - len(X) * shift / 2), y.sum(axis=1)
+    products[:d, :d] -= half + half.T
+    if design.intercept:
+        products[d] = products[:, d] = np.append(sums[-1] - len(X) * shift, len(X))
+    return products, design.extend(sums[:-1] - np.outer(totals, shift), totals)
 
 
 def _no_rows(design: Design) -> list[Array]:

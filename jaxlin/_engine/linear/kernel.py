@@ -6,7 +6,7 @@ from jax import Array
 
 from jaxlin._arrays.matrix import BLOCK_ENTRIES, Matrix, combine_rows, times_rows
 from jaxlin._arrays.namespace import on_host, xp
-from jaxlin._arrays.precision import along, epsilon, inner, matmul, sum_squares
+from jaxlin._arrays.precision import along, diagonal, epsilon, inner, matmul, sum_squares
 from jaxlin._arrays.sharded import entries, is_split
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.design import Design
@@ -45,10 +45,11 @@ def quick_kernel(
     products, means, variances = xp.zeros((len(X), len(X)), weight.dtype), [], []
     for start in range(0, X.shape[1], size):
         rows = xp.asarray(X[:, start : start + size], dtype)
-        means.append(matmul(share, rows) if intercept else xp.zeros_like(rows[0]))
+        mean = matmul(share, rows) if on_host() else combine_rows(share, rows)
+        means.append(mean * intercept)
         rows = rows - means[-1][None]
         rows = rows if on_host() and live.all() else xp.where(live, rows, 0)
-        variances.append(sum_squares(rows.T, share))
+        variances.append(sum_squares(rows, share, axis=0))
         products += inner(rows, rows)
     shift, variance = (xp.concatenate(parts).astype(weight.dtype) for parts in (means, variances))
     design = Design(X, shift, xp.full_like(shift, xp.inf), variance, intercept)
@@ -88,7 +89,7 @@ class CentredRows(NamedTuple):
         """`Z Zᵀ`, with a typical eigenvalue in place of the zero that centring causes."""
         assert self.kernel is not None
         products, root, unit = self.kernel.products, self.root, self.constant
-        raw, pull = xp.diagonal(products) * root**2, root * times_rows(root * unit, products)
+        raw, pull = diagonal(products) * root**2, root * times_rows(root * unit, products)
         level = inner(pull, unit)
         typical = xp.maximum(raw.sum() - level, 0) / xp.sum(root > 0)
         filler = unit * xp.sqrt(xp.where(typical > 0, typical, 1))

@@ -38,16 +38,10 @@ class Saddle(NamedTuple):
 def solve_tall_saddle(
     design: Design, weight: Array, factor: AnyFactor, alpha: Array, g: Array, h: Array
 ) -> Saddle:
-    """The saddle system for `alpha · beta`, with `g` likewise scaled, by the normal equations.
-
-    That is, `alpha · penalised · theta - Zᵀ beta = g` and `Z theta + S⁻¹ beta = h`. The null space
-    counts only where `alpha` is positive.
-    """
-    weight, null = along(weight, h), factor.null_part(g)
-    free = g - along(design.penalised, null) * null
-    theta = factor.solve(alpha, free + design.combine(weight * h))
-    beta = xp.where(weight > 0, weight * (h - design.scores(theta)), 0)
-    return Saddle(theta + divide(1, alpha)[:, None, None] * null, beta)
+    """The saddle system for `alpha · beta` and `alpha · g`, outside the null space."""
+    weight = along(weight, h)
+    theta = factor.solve(alpha, g + design.combine(weight * h))
+    return Saddle(theta, xp.where(weight > 0, weight * (h - design.scores(theta)), 0))
 
 
 def solve_wide_saddle(

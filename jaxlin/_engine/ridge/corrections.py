@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxlin._arrays.control import only_if, take_slice
 from jaxlin._arrays.namespace import answer_type, on_host, xp
-from jaxlin._arrays.precision import divide, epsilon, inner, matmul, sum_squares
+from jaxlin._arrays.precision import divide, epsilon, inner, matmul, short_sum, sum_squares
 from jaxlin._arrays.rows import fold_blocks
 from jaxlin._core.design import Design, block_rows, window
 from jaxlin._engine.linear.factor import CLEAR_RANK, Factor
@@ -92,12 +92,12 @@ def _tall_correction(system: System, factor: Factor, y: Centred, old: Estimate |
         w = old.theta * design.penalised[None, None]
         downhill, objective = pull - alpha[..., None] * w, loss + alpha * sum_squares(w)
     step = factor.solve(system.alpha, downhill)
-    gain = abs(xp.vecdot(step, downhill) if on_host() else xp.sum(step * downhill, axis=-1))
+    gain = abs(xp.vecdot(step, downhill) if on_host() else short_sum(step * downhill))
 
     def measure_unreachable(_: Array) -> Array:
         assert system.gram is not None
         share = xp.sqrt(system.weight.max() / system.weight.sum())
-        rounding = (2 * epsilon(alpha.dtype)) ** 2 * share * xp.diagonal(system.gram.matrix)
+        rounding = (2 * epsilon(alpha.dtype)) ** 2 * share * system.gram.squares
         noise = inner(factor.null**2, rounding + system.gram.noise)
         noise = xp.sqrt(xp.maximum(objective, y.floor[None])[..., None] * noise[None, None])
         slope = abs(inner(downhill, factor.null))
@@ -107,7 +107,7 @@ def _tall_correction(system: System, factor: Factor, y: Centred, old: Estimate |
 
     if system.quick:
         # Only a column whose squares are all zero is null here, and they may have underflowed.
-        lost = inner(abs(downhill), xp.diagonal(factor.null)) > 0
+        lost = short_sum(abs(factor.null_part(downhill))) > 0
         unreachable = xp.where(lost, xp.inf, xp.zeros_like(gain))
     else:
         unreachable = only_if(factor.singular, measure_unreachable, xp.zeros_like(gain))
@@ -154,7 +154,7 @@ def _wide_correction(system: System, factor: Factor, y: Centred, old: Estimate |
 
     if system.quick:
         # Only a row whose squares are all zero is null here.
-        unreachable = sum_squares(unmet, xp.diagonal(factor.null)) + xp.zeros_like(gain)
+        unreachable = sum_squares(unmet, factor.null) + xp.zeros_like(gain)
     else:
         unreachable = only_if(null.any(), measure_unreachable, xp.zeros_like(gain))
         scaled += divide(1, alpha)[..., None] * null

@@ -17,7 +17,7 @@ from jaxlin._arrays.control import only_if, select_lanes
 from jaxlin._arrays.fallback import redo_on_host
 from jaxlin._arrays.matrix import Matrix, combine_rows, times_rows
 from jaxlin._arrays.namespace import answer_type, on_host, xp
-from jaxlin._arrays.precision import along, divide, epsilon, inner, sum_squares
+from jaxlin._arrays.precision import along, divide, epsilon, inner, short_sum, sum_squares
 from jaxlin._arrays.sparse import SparseMatrix
 from jaxlin._core.data import tame
 from jaxlin._core.design import Design
@@ -82,6 +82,10 @@ def _residual(model: Linear, inputs: Inputs) -> Array:
     return residual if inputs.weight is None else tame(residual, inputs.weight)
 
 
+def _squares(w: Array) -> Array:
+    return jnp.sum(w**2, axis=-1)
+
+
 def _weight(inputs: Inputs) -> Array:
     return (jnp.ones_like(inputs.y[0]) if inputs.weight is None else inputs.weight)[None, None]
 
@@ -99,11 +103,13 @@ def _lagrangian(at: Unknowns, inputs: Inputs, constants: Constants) -> Array:
     """Half the objective; for wide data, over alpha, which keeps it finite without a penalty."""
     one = jnp.ones_like(at.alpha)
     penalty, softness = (one, at.alpha) if is_wide(inputs.X) else (at.alpha, one)
-    value = penalty * sum_squares(at.model.w) / 2 + at.multiplier * (inputs.alpha[0] - at.alpha)
+    value = penalty * _squares(at.model.w) / 2 + at.multiplier * (inputs.alpha[0] - at.alpha)
     value += _loss(at.beta, softness[..., None], at.model, inputs)
     lever = _weight(inputs) * constants.duals.lever
     turning = jnp.sum(at.turn.w * combine_rows(lever, inputs.X, differentiable=True), axis=-1)
-    return value + turning + at.turn.b * lever.sum(axis=-1) - sum_squares(at.turn.flat) / 2
+    return (
+        value + turning + at.turn.b * lever.sum(axis=-1) - (_squares(at.turn.w) + at.turn.b**2) / 2
+    )
 
 
 def _objective(at: Unknowns, inputs: Inputs, constants: Constants) -> Array:
@@ -113,7 +119,7 @@ def _objective(at: Unknowns, inputs: Inputs, constants: Constants) -> Array:
             at.alpha[..., None] * beta + lax.stop_gradient(_weight(inputs)) * constants.duals.lever
         )
     loss = _loss(beta, jnp.ones((), beta.dtype), at.model, inputs)
-    return inputs.alpha[0] * sum_squares(at.model.w) + 2 * loss
+    return inputs.alpha[0] * _squares(at.model.w) + 2 * loss
 
 
 def _solve(constants: Constants, _: Any, wanted: Unknowns) -> Unknowns:
@@ -137,13 +143,12 @@ def _respond(system: System, factor: AnyFactor, w: Array, beta: Array, to: Unkno
     change = -to.multiplier
     g, h, turn = _on_theta(design, to.model), -to.beta, _on_theta(design, to.turn)
     if rows is None:
-        # At the optimum `w` has no part in the null space but its rounding.
-        slope = factor.solve(alpha, design.extend(w, 0))
-        theta, pull = _solve_saddle(system, factor, g, h)
-        multiplier = xp.sum(slope * g, axis=-1) - xp.sum(w * slope[..., : w.shape[-1]], -1) * change
-        scores = xp.where(along(weight, h) > 0, along(weight, h) * design.scores(slope), 0)
-        multiplier += xp.sum(scores * h, axis=-1)
-        theta, pull = theta - change[..., None] * slope, pull + change[..., None] * scores
+        # The optimum has no part in the null space but its rounding, which must not be magnified.
+        null = factor.null_part(g)
+        outside = g - along(design.penalised, g) * null - change[..., None] * design.extend(w, 0)
+        theta, pull = _solve_saddle(system, factor, outside, h)
+        multiplier = short_sum(w * theta[..., : design.features])
+        theta += divide(1, alpha)[:, None, None] * null
         turn = factor.null_part(turn)
     else:
         residual = beta * along(divide(1, weight), beta)
@@ -169,7 +174,7 @@ def _solve_saddle(system: System, factor: AnyFactor, g: Array, h: Array) -> Sadd
     live, strength = along(weight, h) > 0, alpha[:, None, None]
     if rows is None:
         unmet = g + design.combine(beta) - strength * along(design.penalised, g) * theta
-        step = factor.solve(alpha, unmet - along(design.penalised, g) * factor.null_part(unmet))
+        step = factor.solve(alpha, unmet)
         return Saddle(
             theta + step, beta - xp.where(live, along(weight, h) * design.scores(step), 0)
         )
@@ -233,7 +238,7 @@ def _duals(
             found = null * divide(1, rows.root)[None, None]
         return xp.where(live & unpenalised, found, 0)
 
-    if not isinstance(factor, Factor) or (system.quick and rows is not None):
+    if not isinstance(factor, Factor) or system.quick:
         return beta, xp.zeros_like(beta)
     return beta, only_if(factor.singular & unpenalised.any(), lever, xp.zeros_like(beta))
 
@@ -281,6 +286,8 @@ class _Differentiated(Task):
             )
         elif not on_host() and isinstance(factor, Factor):
             accurate &= _is_well_conditioned(system, factor, y, estimate, solution.model)
+            if system.quick and system.rows is None:
+                accurate &= ~factor.singular | (self.alpha[:, None] > 0)
         duals = Duals(beta, lever, xp.full(accurate.shape, on_host()))
         return solution._replace(accurate=accurate, extra=duals)
 
@@ -301,19 +308,19 @@ def _is_well_conditioned(
     size = (sum_squares(model.w, lengths) + y.spread[None]) * weight.max() / total
     if system.rows is None:
         # A change that is constant down a column cancels, so only the penalty holds its rounding.
-        lengths, null = design.extend(lengths, total), sum_squares(factor.null.T)
-        exposure = softness * inner(inverse, lengths)[:, None]
-        exposure += divide(inner(null, lengths), system.alpha[:, None] ** 2)
+        lengths, null = design.extend(lengths, total), factor.null_squares
+        exposure = softness * short_sum(inverse * lengths[None])[:, None]
+        exposure += divide(short_sum(null * lengths), system.alpha[:, None] ** 2)
         stray = unit * exposure * size
         slope = factor.solve(system.alpha, design.extend(model.w, 0))[..., : design.features]
         slope_error, slope_size = estimate.moved * softness**2 / design.width, sum_squares(slope)
     else:
-        lengths = xp.diagonal(gram.matrix) + weight * sum_squares(design.shift)
+        lengths = gram.squares + weight * sum_squares(design.shift)
         scaled = estimate.scaled
         stray = unit * (softness * size + sum_squares(scaled, lengths))
         slope = factor.solve(system.alpha, scaled - factor.null_part(scaled))
-        slope_error = unit * sum_squares(slope, xp.diagonal(gram.matrix))
-        slope_size = xp.sum(slope * inner(slope, gram.matrix), axis=-1)
+        slope_error = unit * sum_squares(slope, gram.squares)
+        slope_size = short_sum(slope * inner(slope, gram.matrix))
     steady = epsilon(weight.dtype) * condition <= 2 * W_TOLERANCE
     return (
         steady & is_accurate(system, y, model, stray) & (slope_error <= W_TOLERANCE**2 * slope_size)
@@ -336,7 +343,10 @@ def _probe(system: System, factor: AnyFactor, estimate: Estimate, beta: Array) -
     draws, total = np.random.default_rng(0), xp.zeros(beta.shape[:-1])
     for _ in range(PROBES):
         g, h = (xp.sqrt(part) * draws.normal(size=part.shape[-1]) for part in (by_column, by_row))
-        total += sum_squares(_solve_saddle(system, factor, g, h).theta[..., : design.features])
+        theta = _solve_saddle(system, factor, g, h).theta
+        if system.rows is None:
+            theta += divide(1, system.alpha)[:, None, None] * factor.null_part(g)
+        total += sum_squares(theta[..., : design.features])
     return (PROBE_SAFETY * eps) ** 2 * total / PROBES
 
 

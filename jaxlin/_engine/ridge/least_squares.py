@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxlin._arrays.control import select_lanes, while_loop
 from jaxlin._arrays.namespace import answer_type, on_host, xp
-from jaxlin._arrays.precision import divide, epsilon, inner, least_gap, sum_squares
+from jaxlin._arrays.precision import diagonal, divide, epsilon, least_gap, short_sum, sum_squares
 from jaxlin._core.model import Linear
 from jaxlin._engine.linear.factor import CHOLESKY_ERROR, RANK_ROUNDINGS, Factor, count_rank
 from jaxlin._engine.linear.systems import AnyFactor
@@ -22,6 +22,8 @@ from jaxlin._engine.ridge.system import Centred, System
 
 # Estimates of rounding are multiplied by this before they are relied on.
 SAFETY = 2.0
+# An entry of the normal equations is a long sum, and may be off by this many roundings.
+ROUNDINGS = 32.0
 
 
 class Solution(NamedTuple):
@@ -55,9 +57,11 @@ def conditioning(system: System, factor: Factor) -> Conditioning:
     gram, alpha, eps = system.gram, system.alpha, epsilon(system.alpha.dtype)
     assert gram is not None
     inverse = factor.inverse_diagonal(alpha)
-    softness = inner(inverse, gram.penalised)
-    condition = inner(inverse, xp.diagonal(gram.matrix)) + alpha * softness
-    squared = eps * condition + inner(inverse, gram.cancelled + xp.zeros_like(gram.penalised))
+    softness = short_sum(inverse * gram.penalised[None])
+    condition = short_sum(inverse * gram.squares[None]) + alpha * softness
+    squared = eps * condition
+    if not isinstance(gram.cancelled, float):
+        squared += short_sum(inverse * gram.cancelled[None])
     error = xp.where(factor.from_rows, RANK_ROUNDINGS * eps * xp.sqrt(condition), squared)
     error = xp.where(factor.error <= CHOLESKY_ERROR, error + factor.spectrum_error(alpha), xp.inf)
     return Conditioning(inverse, condition[:, None], softness[:, None], error[:, None])
@@ -88,17 +92,22 @@ def refine(
     if isinstance(factor, Factor):
         _, _, softness, error = conditioning(system, factor)
         active &= xp.isfinite(error)
-        # The long sums of tall data lose more in float32 than the factor's error says.
+        # XLA's sums over all rows lose more than the host's, which adds up blocks in float64.
         if system.quick and (on_host() or system.rows is not None):
-            left, enough = (SAFETY * error) ** 2 * spread, eps**0.6
-            # Without the residuals, the tall objective is a difference that can cancel.
-            lost = error * spread if system.rows is None else left / enough
-            sure = (error <= enough) & (lost <= enough * xp.maximum(first.objective, floor))
-            sure &= softness * left <= (W_TOLERANCE / 4) ** 2 * first.moved
-            gain, moved = (
-                xp.where(sure, left, first.gain),
-                xp.where(sure, softness * left, first.moved),
+            left = (SAFETY * error + ROUNDINGS * system.eps) ** 2 * spread
+            # Traces count every direction, and errors add up only as their squares.
+            enough, excess = eps**0.6, factor.basis.shape[1] ** 0.5
+            lost, moved = 8 * left, softness * left / excess
+            if system.rows is None:
+                # Without the residuals, the objective is a difference that can cancel.
+                assert system.gram is not None
+                size = sum_squares(first.theta, system.gram.squares) + spread
+                lost += ROUNDINGS * system.eps * size
+            sure = (error**2 <= enough**2 * excess) & (
+                moved <= (W_TOLERANCE / 2) ** 2 * first.moved
             )
+            sure &= lost <= enough * xp.maximum(first.objective, floor)
+            gain, moved = select_lanes(sure, (left, moved), (first.gain, first.moved))
             first, active = first._replace(gain=gain, moved=moved), active & ~sure
     return while_loop(lambda state: state[2].any(), step, (first, steps, active))[:2]
 
@@ -141,7 +150,7 @@ def certify(
 
 def is_accurate(system: System, y: Centred, model: Linear, distance: Array) -> Array:
     """Whether this squared distance is small beside `w`, or, for a `w` of zero, beside `y`."""
-    reach = system.weight.sum() * system.design.variance.sum()
+    reach = system.weight.sum() * short_sum(system.design.variance)
     eps, least = epsilon(answer_type(distance.dtype)), least_gap(distance.dtype)
     invisible = distance * reach <= ((8 * least) ** 2 * y.spread + eps * y.floor / 16)[None]
     return xp.isfinite(distance) & (invisible | (distance <= W_TOLERANCE**2 * sum_squares(model.w)))
@@ -156,5 +165,5 @@ def _row_lengths(system: System) -> Array:
     assert system.rows is not None
     design, kernel = system.design, system.rows.kernel
     uncentred = sum_squares(design.shift) if kernel is None or kernel.rows is None else 0
-    own = design.variance.sum() if kernel is None else xp.diagonal(kernel.products)
+    own = design.variance.sum() if kernel is None else diagonal(kernel.products)
     return system.weight * (own + uncentred)

@@ -86,9 +86,9 @@ def _by_leverage(
     eps, rows_eps, alpha = epsilon(theta.dtype), epsilon(dtype), system.alpha[:, None]
     basis, inverse = factor.basis.astype(dtype), 1 / factor.diagonal(system.alpha)
     # A leverage is rounded in proportion to the length of the row's solve, for unit columns.
-    lengths = inverse**2 * sum_squares(factor.basis, xp.diagonal(gram.matrix))[None]
+    lengths = inverse**2 * sum_squares(factor.basis, gram.squares)[None]
     mixes = xp.concatenate([inverse, lengths]).astype(dtype)
-    size = sum_squares(theta, xp.diagonal(gram.matrix)) + y.spread[None]
+    size = sum_squares(theta, gram.squares) + y.spread[None]
     loss = estimate.objective * (1 - 16 * eps) - alpha * sum_squares(theta[..., : design.features])
     zero = 0 if system.quick else (ZERO_ROUNDINGS * eps) ** 2 * size
     noise = rows_eps * xp.sqrt(divide(size, xp.maximum(loss, zero), size * xp.inf))
@@ -130,7 +130,7 @@ def _by_kernel(
     assert rows is not None
     basis = rows.centre(factor.basis)
     basis -= factor.null_part(basis)
-    repeats = sum_squares(factor.null.T)[None]
+    repeats = factor.null_squares[None]
     diagonal = matmul(1 / factor.diagonal(system.alpha), basis**2) + divide(1, alpha) * repeats
     residual = divide(estimate.scaled, diagonal[:, None])
     # Without a penalty, a row that others repeat is predicted from those alone.

@@ -73,7 +73,7 @@ class MomentRidge(Attempts):
         turned = inner(inverse, noise)[:, None] * objective
         # Moments of single precision may hide a real direction, to which a penalty gives a weight.
         coarse = self.moments.error > epsilon("float32") * self.moments.lengths / 1e3
-        hidden = sum_squares(factor.null, noise * design.extend(coarse[: design.features], 0)).sum()
+        hidden = inner(factor.null_squares, noise * design.extend(coarse[: design.features], 0))
         hidden = divide(hidden, alpha) * objective
         reference = xp.maximum(objective, y.floor[None])
         shares = solution.gap, divide(moved, reference), divide(turned + hidden, reference)

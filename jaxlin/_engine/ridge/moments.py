@@ -65,7 +65,7 @@ class Moments(NamedTuple):
     def lengths(self) -> Array:
         """Those of the centred columns."""
         rest = xp.pad(self.unexplained.value, (len(self.factor.high), 0))
-        return xp.sqrt(sum_squares(self.factor.value.T) + rest)
+        return xp.sqrt(sum_squares(self.factor.value, axis=0) + rest)
 
 
 def qr_rows(columns: int) -> int:
@@ -151,7 +151,7 @@ def _of_block(X: Array, y: Array, weight: Array) -> Moments:
         _exactly(sum_squares(triangle[features:, features:].T)),
         total * (epsilon(answer_type(dtype)) * shift) ** 2,
         valid,
-        ROUNDINGS[dtype.itemsize] * epsilon(dtype) * xp.sqrt(sum_squares(triangle.T)),
+        ROUNDINGS[dtype.itemsize] * epsilon(dtype) * xp.sqrt(sum_squares(triangle, axis=0)),
         total * xp.sqrt(sum_squares(share)),
     )
 

@@ -46,13 +46,19 @@ def round_model(
     allowed = NEGLIGIBLE * eps * objective
     if system.quick:
         w = xp.asarray(theta[..., : design.features], dtype)
-        bias = design.bias(theta)
-        offsets = sum_squares(theta[..., : design.features], design.shift**2)
+        bias, squares = design.bias(theta), 0.0
         if design.intercept:
-            bias = rounded(bias + level[None] - inner(theta[..., : design.features], design.shift))
-        cost = eps**2 * total * (offsets + bias**2)
-        if on_host():
-            cost = design.width * (cost + eps**2 * (size + objective))
+            offset = (
+                xp.einsum("ktd,d->kt", w, design.shift) if on_host() else inner(w, design.shift)
+            )
+            bias = rounded(bias + level[None] - offset)
+        if design.intercept and dtype == theta.dtype:
+            squares = sum_squares(w, design.shift**2)
+        cost = eps**2 * total * (squares + bias**2)
+        if dtype != theta.dtype:
+            # Each coefficient moves by under half a rounding.
+            reach = total * design.variance.sum() * sum_squares(w)
+            cost += eps**2 * (xp.minimum(design.width * size, reach) + objective)
         if not on_host() or (cost <= allowed).all():
             return Rounded(Linear(w, bias), cost, zero, zero)
     nearest = _measured(system, theta, level, design.to_model(theta, level[None]))

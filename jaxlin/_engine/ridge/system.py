@@ -55,7 +55,8 @@ class Centred(NamedTuple):
 
 def centre(y: Array, weight: Array, *, intercept: bool) -> Centred:
     total = weight.sum()
-    mean, typical = inner(y, weight / total), y[:, xp.argmax(weight)]
+    heaviest = (xp.arange(len(weight)) == xp.argmax(weight)).astype(y.dtype)
+    mean, typical = inner(y, weight / total), inner(y, heaviest)
     # Any level near the mean will do, and this one leaves a constant target exactly zero.
     near = abs(mean - typical) <= 256 * epsilon(y.dtype) * abs(typical)
     level = xp.where(near, typical, mean) * intercept
@@ -83,13 +84,20 @@ class System:
     """Otherwise, the error beyond which the rows are read again."""
     origin: Array | float = 0.0
     """What had been taken from the rows before the design's own shift."""
+    narrow: bool = False
+    """Whether the host formed the Gram matrix in the float type of `X`."""
+
+    @property
+    def eps(self) -> float:
+        """The precision of the Gram matrix."""
+        return epsilon(self.design.X.dtype if self.narrow else self.weight.dtype)
 
     @cached_property
     def input_noise(self) -> Array:
         """For each line of the Gram matrix, the squared length of the input's own rounding."""
         gram, eps = self.gram, epsilon(answer_type(self.weight.dtype))
         assert gram is not None
-        noise = gram.noise + (RANK_ROUNDINGS * eps / 2) ** 2 * xp.diagonal(gram.matrix)
+        noise = gram.noise + (RANK_ROUNDINGS * eps / 2) ** 2 * gram.squares
         if self.rows is not None:
             noise += self.weight * sum_squares(eps * self.design.shift)
         return noise
@@ -178,8 +186,8 @@ def make_system(
         rows = centred_rows(design, weight, kernel)
         gram = rows.gram()
         if narrow:
-            gram = gram._replace(cancelled=epsilon(X.dtype) * xp.diagonal(gram.matrix))
-        return System(design, weight, alpha, rows, gram, quick=quick)
+            gram = gram._replace(cancelled=epsilon(X.dtype) * gram.squares)
+        return System(design, weight, alpha, rows, gram, quick=quick, narrow=narrow)
     # A shift only has to be near the mean.
     design = describe_sample(X, weight, intercept=intercept)
     return tall_system(design, weight, alpha, y, quick=quick, narrow=narrow)
@@ -194,9 +202,9 @@ def tall_system(
     quick: bool,
     narrow: bool = False,
 ) -> System:
-    """Of `design`, only the shift is read: the Gram matrix has the variances."""
+    """Of `design`, the shift and the variances need only be rough."""
     y = xp.zeros((0, len(weight)), weight.dtype) if y is None else y
-    gram, pull = normal_equations(design, weight, y, narrow=narrow)
-    variance = xp.diagonal(gram.matrix)[: design.features] / weight.sum()
+    gram, pull = normal_equations(design, weight, y, narrow=narrow, in_place=quick)
+    variance = gram.squares[: design.features] / weight.sum()
     design = replace(design, variance=variance, reach=xp.full_like(variance, xp.inf))
-    return System(design, weight, alpha, None, gram, pull, quick)
+    return System(design, weight, alpha, None, gram, pull, quick, narrow=narrow)

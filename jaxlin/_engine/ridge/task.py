@@ -28,9 +28,9 @@ from jaxlin._engine.ridge.system import Centred, System, centre, make_system, ta
 
 # Up to this many multiplications in a pass over the rows, the host is careful from the start.
 SMALL_WORK = 2**18
-# A float32 Gram matrix needs passes of refinement. It repays them from this side on, and this
-# much more for each lane.
-NARROW_SIDE = 96, 8
+# A float32 Gram matrix may need refinement, which costs as much as float64 from this many
+# columns a lane down.
+NARROW_SIDE = 8
 # A direction is real if it explains this many times more of `y` than a random one would.
 CHANCE = 25.0
 
@@ -168,8 +168,10 @@ class Task(Attempts):
     @property
     def narrow(self) -> bool:
         """Whether the host's quick attempt forms its Gram matrix in float32."""
-        side = NARROW_SIDE[0] + NARROW_SIDE[1] * len(self.alpha) * len(self.y)
-        return self.X.dtype != self.weight.dtype and min(self.X.shape) >= side
+        few = len(self.alpha) == 1 or NARROW_SIDE * len(self.alpha) * len(self.y) <= min(
+            self.X.shape
+        )
+        return self.X.dtype != self.weight.dtype and few
 
     @property
     def examples(self) -> Array:

@@ -28,14 +28,14 @@ class Variances(Task):
         self, system: System, factor: Any, y: Centred, estimate: Estimate, solution: Solution
     ) -> Solution:
         design, eps = system.design, epsilon(answer_type(y.y.dtype))
-        w, null_w = factor.basis[:, : design.features], factor.null[:, : design.features]
+        w, null_w = factor.basis[:, : design.features], factor.null_rows[:, : design.features]
         b = design.bias(factor.basis) - inner(w, design.shift)
-        null_b = design.bias(factor.null) - inner(null_w, design.shift)
+        null_b = design.bias(factor.null_rows) - inner(null_w, design.shift)
         # A null vector moves the bias by a sum that, if the bias is identified, cancels.
         terms = inner(abs(null_w), xp.sqrt(design.variance + design.shift**2))
         rounding = xp.minimum(factor.null_error + RANK_ROUNDINGS * eps, eps**0.5)
         loose = xp.append((null_w != 0).any(axis=0), (abs(null_b) > rounding * terms).any())
-        variance = xp.where(loose, xp.nan, xp.append(sum_squares(w.T), sum_squares(b)))
+        variance = xp.where(loose, xp.nan, xp.append(sum_squares(w, axis=0), sum_squares(b)))
         error = conditioning(system, factor).error
         trusted = error <= (system.tolerated if system.quick else W_TOLERANCE)
         extra = xp.broadcast_to(variance, (*solution.gap.shape, len(variance)))
