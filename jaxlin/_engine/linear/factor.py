@@ -10,7 +10,7 @@ The singular vectors of the inverse factor then serve all larger alphas.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
@@ -188,7 +188,7 @@ def count_rank(gram: Gram, factor: Factor) -> Array:
 
 def _may_hide_null(gram: Gram, factor: Factor) -> bool:
     """Whether some direction is held mostly by the penalty: a few steps of the power method."""
-    probes = np.random.default_rng(0).normal(size=(1, 2, len(gram.matrix)))
+    probes: Any = np.random.default_rng(0).normal(size=(1, 2, len(gram.matrix)))
     for _ in range(8):
         probes = factor.alpha * factor.solve(factor.alpha[None], probes * gram.penalised)
         if abs(probes * gram.penalised).max() < 1e-5:

@@ -85,12 +85,9 @@ def normal_equations(
         tiles, pull = design.fold(add_rows, zeros, xp.sqrt(weight), y)
         return _mirror(tiles, design.width), pull
 
-    in_place &= (
-        on_host()
-        and (narrow or design.X.dtype == weight.dtype)
-        and (weight == 1).all()
-        and (design.shift**2 <= OFFSET**2 * design.variance).all()
-    )
+    if in_place := in_place and on_host() and (narrow or design.X.dtype == weight.dtype):
+        centred = design.shift**2 <= OFFSET**2 * design.variance
+        in_place = bool(centred.all() and (weight == 1).all())
     matrix, pull = _unshifted(design, y) if in_place else sums(None, y)
     cancelled: Any = 0.0
     if narrow or in_place:
@@ -104,7 +101,9 @@ def _unshifted(design: Design, y: Any) -> tuple[Any, Any]:
     """The same sums on the host, for weights of 1, from products of `X` as it lies."""
     X, shift, d = design.X, design.shift, design.features
     products, sums = np.zeros((design.width, design.width)), np.zeros((len(y) + 1, d))
-    for start in range(0, len(X), size := max(block_rows(d), 4 * LEAST_BLOCK)):
+    # Long blocks are quicker, but no product may keep an interrupt waiting.
+    size = max(block_rows(d), LEAST_BLOCK * (4 if d <= LEAST_BLOCK else 1))
+    for start in range(0, len(X), size):
         rows = X[start : start + size]
         products[:d, :d] += rows.T @ rows
         sums[:-1] += y[:, start : start + size].astype(X.dtype, copy=False) @ rows

@@ -40,8 +40,11 @@ def solve_tall_saddle(
 ) -> Saddle:
     """The saddle system for `alpha · beta` and `alpha · g`, outside the null space."""
     weight = along(weight, h)
-    theta = factor.solve(alpha, g + design.combine(weight * h))
-    return Saddle(theta, xp.where(weight > 0, weight * (h - design.scores(theta)), 0))
+    # The bias takes up a constant, whose products with uncentred columns would swamp the rest.
+    level = xp.sum(weight * h, axis=-1, keepdims=True) / weight.sum() if design.intercept else 0
+    theta = factor.solve(alpha, g + design.combine(weight * (h - level)))
+    beta = xp.where(weight > 0, weight * (h - level - design.scores(theta)), 0)
+    return Saddle(theta + level * along(1 - design.penalised, theta), beta)
 
 
 def solve_wide_saddle(

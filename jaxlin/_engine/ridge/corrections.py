@@ -158,6 +158,10 @@ def _wide_correction(system: System, factor: Factor, y: Centred, old: Estimate |
     else:
         unreachable = only_if(null.any(), measure_unreachable, xp.zeros_like(gain))
         scaled += divide(1, alpha)[..., None] * null
+        # No residual has yet shown the rounding of this step's own product with the rows.
+        assert system.gram is not None
+        lengths = epsilon(alpha.dtype) * system.gram.squares
+        gain += lengths.sum() * sum_squares(step, lengths)
     theta = _with_bias(system, y, w)
     return Estimate(theta, scaled, objective, gain, sum_squares(change), unreachable)
 

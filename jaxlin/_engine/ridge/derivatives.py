@@ -282,7 +282,7 @@ class _Differentiated(Task):
         accurate = solution.accurate
         if on_host() and self.by_X:
             accurate &= is_accurate(
-                system, y, solution.model, _probe(system, factor, estimate, beta)
+                _uncentred(system), y, solution.model, _probe(system, factor, estimate, beta)
             )
         elif not on_host() and isinstance(factor, Factor):
             accurate &= _is_well_conditioned(system, factor, y, estimate, solution.model)
@@ -290,6 +290,12 @@ class _Differentiated(Task):
                 accurate &= ~factor.singular | (self.alpha[:, None] > 0)
         duals = Duals(beta, lever, xp.full(accurate.shape, on_host()))
         return solution._replace(accurate=accurate, extra=duals)
+
+
+def _uncentred(system: System) -> System:
+    """A change of `X` sees the columns as they are, even those that centring would empty."""
+    design = system.design
+    return replace(system, design=replace(design, variance=design.variance + design.shift**2))
 
 
 def _is_well_conditioned(
@@ -321,9 +327,13 @@ def _is_well_conditioned(
         slope = factor.solve(system.alpha, scaled - factor.null_part(scaled))
         slope_error = unit * sum_squares(slope, gram.squares)
         slope_size = short_sum(slope * inner(slope, gram.matrix))
-    steady = epsilon(weight.dtype) * condition <= 2 * W_TOLERANCE
+    # A quick factor's solve goes unrefined.
+    allowed = W_TOLERANCE / 8 if system.quick else 2 * W_TOLERANCE
+    steady = epsilon(weight.dtype) * (condition - len(gram.matrix)) <= allowed
     return (
-        steady & is_accurate(system, y, model, stray) & (slope_error <= W_TOLERANCE**2 * slope_size)
+        steady
+        & is_accurate(_uncentred(system), y, model, stray)
+        & (slope_error <= W_TOLERANCE**2 * slope_size)
     )
 
 

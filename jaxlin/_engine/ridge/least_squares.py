@@ -138,7 +138,7 @@ def certify(
         rank = count_rank(system.gram._replace(noise=system.input_noise), factor)
         rank = xp.broadcast_to(rank - design.intercept, size.shape)
     parts = SAFETY * estimate.gain, (SAFETY * eps) ** 2 * (noise + alpha * drift), cost
-    excess = sum(map(xp.sqrt, parts)) ** 2 + estimate.unreachable
+    excess = (sum(map(xp.sqrt, parts)) + SAFETY * xp.sqrt(estimate.unreachable)) ** 2
     gap = divide(excess, reference, xp.where(excess == 0, 0, 1)) + least_gap(alpha.dtype)
 
     # Each row is rounded on its own, so a direction takes about one row's share of the noise.

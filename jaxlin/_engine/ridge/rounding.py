@@ -46,7 +46,7 @@ def round_model(
     allowed = NEGLIGIBLE * eps * objective
     if system.quick:
         w = xp.asarray(theta[..., : design.features], dtype)
-        bias, squares = design.bias(theta), 0.0
+        bias, squares = design.bias(theta), zero
         if design.intercept:
             offset = (
                 xp.einsum("ktd,d->kt", w, design.shift) if on_host() else inner(w, design.shift)
