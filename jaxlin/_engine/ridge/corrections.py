@@ -14,7 +14,7 @@ from jaxlin._arrays.namespace import answer_type, on_host, xp
 from jaxlin._arrays.precision import divide, epsilon, inner, matmul, short_sum, sum_squares
 from jaxlin._arrays.rows import fold_blocks
 from jaxlin._core.design import Design, block_rows, window
-from jaxlin._engine.linear.factor import CLEAR_RANK, Factor
+from jaxlin._engine.linear.factor import CLEAR_RANK, RANK_ROUNDINGS, Factor
 from jaxlin._engine.linear.iterative import IterativeFactor, least_curvature
 from jaxlin._engine.ridge.system import Centred, System
 
@@ -158,12 +158,16 @@ def _wide_correction(system: System, factor: Factor, y: Centred, old: Estimate |
     else:
         unreachable = only_if(null.any(), measure_unreachable, xp.zeros_like(gain))
         scaled += divide(1, alpha)[..., None] * null
-        # No residual has yet shown the rounding of this step's own product with the rows.
-        assert system.gram is not None
-        lengths = epsilon(alpha.dtype) * system.gram.squares
-        gain += lengths.sum() * sum_squares(step, lengths)
+        gain += step_rounding(system, step)
     theta = _with_bias(system, y, w)
     return Estimate(theta, scaled, objective, gain, sum_squares(change), unreachable)
+
+
+def step_rounding(system: System, step: Array) -> Array:
+    """The squared residual that a wide step's own rounding leaves, which only the next can show."""
+    assert system.gram is not None
+    lengths = RANK_ROUNDINGS * system.eps * system.gram.squares
+    return short_sum(lengths) * sum_squares(step, lengths)
 
 
 def _iterative_correction(

@@ -281,8 +281,8 @@ class _Differentiated(Task):
         beta, lever = _duals(system, factor, y, estimate)
         accurate = solution.accurate
         if on_host() and self.by_X:
-            accurate &= is_accurate(
-                _uncentred(system), y, solution.model, _probe(system, factor, estimate, beta)
+            accurate &= _is_negligible(
+                system, y, solution.model, _probe(system, factor, estimate, beta)
             )
         elif not on_host() and isinstance(factor, Factor):
             accurate &= _is_well_conditioned(system, factor, y, estimate, solution.model)
@@ -292,10 +292,11 @@ class _Differentiated(Task):
         return solution._replace(accurate=accurate, extra=duals)
 
 
-def _uncentred(system: System) -> System:
-    """A change of `X` sees the columns as they are, even those that centring would empty."""
+def _is_negligible(system: System, y: Centred, model: Linear, distance: Array) -> Array:
+    """A change of `X` sees the columns uncentred. If all are constant, `w` sets no scale for it."""
     design = system.design
-    return replace(system, design=replace(design, variance=design.variance + design.shift**2))
+    uncentred = replace(system, design=replace(design, variance=design.variance + design.shift**2))
+    return is_accurate(uncentred, y, model, distance) & (design.variance.any() | (distance == 0))
 
 
 def _is_well_conditioned(
@@ -332,7 +333,7 @@ def _is_well_conditioned(
     steady = epsilon(weight.dtype) * (condition - len(gram.matrix)) <= allowed
     return (
         steady
-        & is_accurate(_uncentred(system), y, model, stray)
+        & _is_negligible(system, y, model, stray)
         & (slope_error <= W_TOLERANCE**2 * slope_size)
     )
 
@@ -350,6 +351,10 @@ def _probe(system: System, factor: AnyFactor, estimate: Estimate, beta: Array) -
     by_column = (
         design.extend(combine_rows(beta**2 + own, squares), 0) * np.log2(len(weight) + 1) / 4
     )
+    # Nor do the multipliers make `w` exactly, where they cancel along a null space.
+    penalty = system.alpha[:, None, None] if system.rows is None else 1
+    w = estimate.theta[..., : design.features]
+    by_column += design.extend((combine_rows(beta, design.X) - penalty * w) / eps, 0) ** 2
     draws, total = np.random.default_rng(0), xp.zeros(beta.shape[:-1])
     for _ in range(PROBES):
         g, h = (xp.sqrt(part) * draws.normal(size=part.shape[-1]) for part in (by_column, by_row))

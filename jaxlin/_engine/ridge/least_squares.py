@@ -16,7 +16,13 @@ from jaxlin._arrays.precision import diagonal, divide, epsilon, least_gap, short
 from jaxlin._core.model import Linear
 from jaxlin._engine.linear.factor import CHOLESKY_ERROR, RANK_ROUNDINGS, Factor, count_rank
 from jaxlin._engine.linear.systems import AnyFactor
-from jaxlin._engine.ridge.corrections import NEGLIGIBLE, W_TOLERANCE, Estimate, correct
+from jaxlin._engine.ridge.corrections import (
+    NEGLIGIBLE,
+    W_TOLERANCE,
+    Estimate,
+    correct,
+    step_rounding,
+)
 from jaxlin._engine.ridge.rounding import round_model
 from jaxlin._engine.ridge.system import Centred, System
 
@@ -95,6 +101,8 @@ def refine(
         # XLA's sums over all rows lose more than the host's, which adds up blocks in float64.
         if system.quick and (on_host() or system.rows is not None):
             left = (SAFETY * error + ROUNDINGS * system.eps) ** 2 * spread
+            if system.rows is not None:
+                left += step_rounding(system, first.scaled)
             # Traces count every direction, and errors add up only as their squares.
             enough, excess = eps**0.6, factor.basis.shape[1] ** 0.5
             lost, moved = 8 * left, softness * left / excess
