@@ -82,7 +82,7 @@ def _shapes(tree: Any) -> list[Any]:
 
 def pick(holds: Any, then: Any, otherwise: Any) -> Any:
     """`where` for one condition, which the host answers without making an array."""
-    if on_host():
+    if on_host() or holds is False:
         return then if holds else otherwise
     return jnp.where(holds, then, otherwise)
 

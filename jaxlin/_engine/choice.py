@@ -67,9 +67,15 @@ def exact_solver(options: Options, *, sharp: bool) -> Solver:
     def is_sharp(task: Task) -> bool:
         return sharp or math.prod(task.X.shape) <= ALWAYS_SHARP
 
+    def calls_back(task: Task) -> bool:
+        # JAX may not run inside a callback.
+        return can_call_back(task.X) and not options.loss.autodiff and options.only is None
+
     def run(name: str, task: Task, C: Array, start: Start | None, *limits: Array) -> Fit:
         tol, exact = limits[0], is_sharp(task)
-        goal = Goal(tol, limits[1], exact, tol * (SHARP_ACCURACY if exact else 1))
+        goal = Goal(
+            tol, limits[1], exact, tol * (SHARP_ACCURACY if exact else 1), backed=calls_back(task)
+        )
         return in_runs(partial(solve_path, SOLVERS[name], options, task, goal=goal), task, C, start)
 
     def finish(task: Task, C: Array, known: tuple[Fit, Array], *limits: Array) -> Fit:
@@ -87,16 +93,15 @@ def exact_solver(options: Options, *, sharp: bool) -> Solver:
         name = choose(options, task.X, sharp=is_sharp(task), warm=start is not None)
         first = with_frugal_vmap(partial(run, name), batches=name != "newton")
         fit = first(task, C, start, *limits)
-        # JAX may not run inside a callback.
-        calls_back = can_call_back(task.X) and not options.loss.autodiff and options.only is None
-        if name != "newton" and options.only is None and not calls_back:
+        backed = calls_back(task)
+        if name != "newton" and options.only is None and not backed:
             fit = with_frugal_vmap(finish)(task, C, (fit, _unfinished(fit, max_steps)), *limits)
         # A tolerance within the answer's rounding is beyond the host too.
         doubtful = _unfinished(fit, max_steps) & (tol > 2 * least_gap(tol.dtype))
-        if calls_back:
+        if backed:
             arguments = task, xp.where(doubtful, C, xp.nan), None, *limits
             fit = redo_on_host(doubtful, lambda *same: solve(*same)[0], arguments, fit)
-        return fit, doubtful & (not on_host() and not calls_back and options.only is None)
+        return fit, doubtful & (not on_host() and not backed and options.only is None)
 
     return solve
 

@@ -15,9 +15,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._arrays import checks
-from jaxlin._arrays.control import select_lanes
+from jaxlin._arrays.control import only_if, select_lanes
 from jaxlin._arrays.matrix import Matrix, combine_rows
-from jaxlin._arrays.precision import divide, epsilon, inner
+from jaxlin._arrays.precision import diagonal, divide, epsilon, inner
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.data import tame
 from jaxlin._core.design import Design, describe
@@ -134,6 +134,15 @@ def _solve(loss: Loss, at: _Constants, product: Any, wanted: Saddle) -> Saddle:
     return select_lanes(at.sound, found, nothing)
 
 
+def _is_easy(optimum: Saddle, at: _Constants, kernel: Kernel | None, costs: Array) -> Array:
+    """Whether wide data is so well conditioned that its derivative needs no rehearsal."""
+    if kernel is None or not optimum.beta.size:
+        return jnp.array(False)
+    pulls, w = costs * at.dual, optimum.theta[0, 0, : at.design.features]
+    noise = epsilon(w.dtype) ** 2 * inner(pulls**2, diagonal(kernel.products))
+    return (at.factor.error <= ACCURACY / 10) & (noise <= (ACCURACY / 100) ** 2 * inner(w, w))
+
+
 def _is_sound(loss: Loss, optimum: Saddle, inputs: _Inputs, at: _Constants) -> Array:
     """Whether the working type holds the derivative, by a rehearsal with a known answer.
 
@@ -187,7 +196,9 @@ def _attach(
     )
     beta = jnp.where(free, costs * dual, 0)[: len(y) if _keeps_duals(loss, X) else 0]
     start = Saddle(design.from_model(fit.model)[None, None], beta[None, None])
-    at = at._replace(sound=_is_sound(loss, start, _Inputs(X, y, costs, design.shift), at))
+    easy = _is_easy(start, at, kernel, costs)
+    fixed = _Inputs(X, y, costs, design.shift)
+    at = at._replace(sound=only_if(~easy, lambda _: _is_sound(loss, start, fixed, at), easy))
     mean = combine_rows(weight / weight.sum(), inputs.X, differentiable=True)
     shift = with_derivative_of(mean, design.shift) if options.intercept else design.shift
     inputs = inputs._replace(shift=shift)

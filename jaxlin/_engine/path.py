@@ -44,7 +44,7 @@ def solve_path(
 ) -> Fit:
     setup = prepare(options, task, C)
     method = make(describe(task.X, setup.weight, intercept=options.intercept), setup)
-    design, tol = method.design, goal.tol
+    design, tol, rounds = method.design, goal.tol, 1 if goal.backed else method.rounds
     shuffled = len(C) > 1 and not (on_host() and (xp.diff(setup.costs) >= 0).all())
     order = xp.argsort(setup.costs) if shuffled else slice(None)
     costs = setup.costs[order]
@@ -62,7 +62,10 @@ def solve_path(
             own = Restart(theta, lane.residual, dual, lane.dual_sum, stiffness, number, binding)
             allowed = xp.where(lane.pending, goal.max_steps - lane.steps, 0)
             return method.solve(
-                memory, cost, own, goal._replace(max_steps=allowed, strict=~lane.settled)
+                memory,
+                cost,
+                own,
+                goal._replace(max_steps=allowed, strict=rounds > 1 and ~lane.settled),
             )
 
         inputs = costs, design.from_model(lanes.answers.model), lanes
@@ -74,7 +77,7 @@ def solve_path(
         # The penalty is strongly convex, so the gap also bounds the error of `w`.
         allowed = xp.maximum(tol, USUAL_TOL) * xp.sum(model.w**2, axis=1)
         new = new._replace(settled=new.settled | (2 * proof.gap * proof.objective <= allowed))
-        if method.rounds == 1:
+        if rounds == 1:
             return number, _Lanes(*found, new.stiffness, steps, new.settled, lanes.pending)
         # A repair that makes things worse is dropped.
         accepted = lanes.pending & ~(proof.gap > xp.maximum(lanes.answers.gap, tol))
@@ -84,11 +87,11 @@ def solve_path(
 
     start = jax.tree.map(lambda leaf: leaf[order], start)
     first = xp.int32(0), _first_lanes(design, setup, costs, start, setup.open[order])
-    if method.rounds == 1:
+    if rounds == 1:
         lanes = run_round(first)[1]
     else:
         lanes = while_loop(
-            lambda at: in_any_lane((at[0] < method.rounds) & at[1].pending.any()), run_round, first
+            lambda at: in_any_lane((at[0] < rounds) & at[1].pending.any()), run_round, first
         )[1]
     back = xp.argsort(order) if shuffled else order
     answers, steps, settled = jax.tree.map(

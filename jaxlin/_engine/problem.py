@@ -45,6 +45,8 @@ class Goal(NamedTuple):
     """If given, also aim for this squared relative error in `w`, which is at most twice the gap."""
     strict: Any = False
     """Whether a solver that could estimate that error must bound it by the gap instead."""
+    backed: bool = False
+    """Whether the host takes over a lane that fails, so that the program needs no repairs."""
 
     def target(self, squared_norm: Array, objective: Array) -> Array:
         """The relative gap that gives both the tolerance and the accuracy."""

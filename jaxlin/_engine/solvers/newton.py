@@ -167,6 +167,8 @@ def step(problem: Problem, goal: Goal, loop: Loop, elsewhere: Array | float = 0.
     )
     gap_met = rows_met & small_slope & factorised
     exact = solved | (decrement <= leeway * (goal.rounding if goal.sharp else 1)) & (length > SHORT)
+    # A sample of the curvature can make a long step along a rare feature look short.
+    exact &= held.fraction == 1
     overtime = (loop.overtime + 1) * (gap_met | (loop.overtime > 0)).astype(xp.int32)
     stalls = (loop.stalls + 1) * stalled.astype(xp.int32)
     done = gap_met & (steady & exact | (overtime > PATIENCE)) | (stalls > STALLS)
