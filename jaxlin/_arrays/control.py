@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
+from jaxlin._arrays.manual import varying
 from jaxlin._arrays.namespace import on_host, xp
 from jaxlin._arrays.progress import Progress
 
@@ -19,21 +20,26 @@ def while_loop(
     running: Callable[[Carry], Any], step: Callable[[Carry], Carry], carry: Carry
 ) -> Carry:
     if not on_host():
-        return lax.while_loop(running, step, carry)
+        return lax.while_loop(running, lambda at: varying(step(at)), varying(carry))
     while running(carry):
         carry = step(carry)
     return carry
 
 
+def fori_loop(low: Any, high: Any, step: Callable[[Any, Carry], Carry], carry: Carry) -> Carry:
+    """For XLA alone."""
+    return lax.fori_loop(low, high, lambda *at: varying(step(*at)), varying(carry))
+
+
 def cond(holds: Any, then: Callable[[], Carry], otherwise: Callable[[], Carry]) -> Carry:
     if not on_host():
-        return lax.cond(holds, then, otherwise)
+        return lax.cond(holds, lambda: varying(then()), lambda: varying(otherwise()))
     return then() if holds else otherwise()
 
 
 def scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, lanes: Any) -> tuple[Any, Any]:
     if not on_host():
-        return lax.scan(step, carry, lanes)
+        return lax.scan(lambda *at: varying(step(*at)), varying(carry), lanes)
     leaves, structure = jax.tree.flatten(lanes)
     results = []
     with Progress(total=len(leaves[0])) as progress:
@@ -106,7 +112,7 @@ def only_if(needed: Any, update: Callable[[Carry], Carry], value: Carry) -> Carr
     def where_needed(old: Carry) -> Carry:
         return select_lanes(needed, update(old), old)
 
-    return lax.cond(in_any_lane(needed), where_needed, lambda old: old, value)
+    return lax.cond(in_any_lane(needed), where_needed, lambda old: old, varying(value))
 
 
 def in_any_lane(flag: Any) -> Any:

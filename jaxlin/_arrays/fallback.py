@@ -9,7 +9,8 @@ from jax import Array, lax
 
 from jaxlin._arrays import device
 from jaxlin._arrays.checks import is_hidden, is_traced
-from jaxlin._arrays.control import in_any_lane, select_lanes
+from jaxlin._arrays.control import cond, in_any_lane, select_lanes
+from jaxlin._arrays.manual import varying
 from jaxlin._arrays.namespace import on_host
 from jaxlin._arrays.running import Function, is_matrix, run_on_host
 from jaxlin._arrays.sharded import ShardedMatrix
@@ -43,9 +44,9 @@ def redo_on_host(needed: Any, function: Function, arguments: tuple[Any, ...], ol
         return select_lanes(needed, _callback(needed.any(), function, arguments, old), old)
 
     def if_needed() -> Any:
-        return lax.cond(in_any_lane(needed.any()), call_back, lambda: old)
+        return cond(in_any_lane(needed.any()), call_back, lambda: old)
 
-    return lax.platform_dependent(cpu=if_needed, default=lambda: old)
+    return lax.platform_dependent(cpu=if_needed, default=lambda: varying(old))
 
 
 def _callback(wanted: Array, function: Function, arguments: Any, like: Any) -> Any:

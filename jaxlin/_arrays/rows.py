@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._arrays.control import take
+from jaxlin._arrays.control import fori_loop, take
 from jaxlin._arrays.device import block_size
 from jaxlin._arrays.namespace import on_host
 
@@ -41,7 +41,7 @@ def fold_blocks(
         start = jnp.minimum(block * size, rows - size)
         return step(carry, start, start + jnp.arange(size) >= block * size)
 
-    return lax.fori_loop(0, -(-rows // size), body, carry)
+    return fori_loop(0, -(-rows // size), body, carry)
 
 
 def is_small(rows: int) -> bool:
@@ -105,7 +105,7 @@ def fold_chosen(
     if is_small(len(mask)):
         return step(carry, jnp.arange(len(mask)), mask)
     chosen, size = Chosen.pack(mask), min(block_size(size), len(mask))
-    return lax.fori_loop(
+    return fori_loop(
         jnp.int32(0),
         (chosen.ends[-1] + size - 1) // size,
         lambda block, carry: step(carry, *chosen.find(block * size, size)),

@@ -15,6 +15,7 @@ from jax import Array
 
 from jaxlin._arrays import device
 from jaxlin._arrays.checks import is_traced
+from jaxlin._arrays.manual import call_varying
 from jaxlin._arrays.namespace import host, on_host
 from jaxlin._arrays.sharded import ShardedMatrix, entries
 from jaxlin._arrays.sparse import SparseMatrix
@@ -126,7 +127,7 @@ def _program(
     """A `jit` for each shape, so that dropping it frees that shape's program."""
 
     def run(*arrays: Any) -> Any:
-        return _call_with(function, options, *arrays)
+        return call_varying(partial(_call_with, function, options), *arrays)
 
     run.__name__ = function.__name__
     # JAX 0.10's older CPU code generator compiles these programs in two thirds of the time.

@@ -18,6 +18,7 @@ from jax import Array
 from jax.custom_batching import custom_vmap
 
 from jaxlin._arrays.control import map_groups, take
+from jaxlin._arrays.manual import varying
 from jaxlin._arrays.sharded import is_split
 
 CHUNK = 8
@@ -77,7 +78,7 @@ class Chunks(NamedTuple):
             )
 
         def unused(table: Array) -> Array:
-            return jnp.zeros((rows, table.shape[1]), table.dtype)
+            return varying(jnp.zeros((rows, table.shape[1]), table.dtype))
 
         def times_slab(slab: Array) -> Array:
             # The branch is always taken. It stops XLA from fusing the transpose into the gathers,

@@ -16,7 +16,8 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.flatten_util import ravel_pytree
 
-from jaxlin._arrays.control import map_groups, only_if
+from jaxlin._arrays.control import map_groups, only_if, while_loop
+from jaxlin._arrays.manual import varying
 from jaxlin._arrays.matrix import Matrix, finite_rows, map_values
 from jaxlin._arrays.namespace import on_host
 from jaxlin._arrays.precision import epsilon
@@ -84,7 +85,7 @@ def refined(
 
     def repeat(solution: Any) -> Any:
         first = jnp.minimum(error, 1), solution
-        return lax.while_loop(lambda state: state[0] > target, refine, first)[1]
+        return while_loop(lambda state: state[0] > target, refine, first)[1]
 
     # XLA would do a part of the loop's work before it, even if it never runs.
     return only_if(error > target, repeat, solve(wanted))
@@ -109,11 +110,11 @@ def plain_unless_differentiated(
     """Call `plain`, so that a call which nobody differentiates pays nothing for derivatives."""
     if on_host():
         return plain(*arguments)
-    function = jax.custom_jvp(lambda *primals: _lanes_first(plain(*primals)))
+    function = jax.custom_jvp(lambda *primals: _lanes_first(varying(plain(*primals))))
 
     @function.defjvp
     def rule(primals: Any, tangents: Any) -> Any:
-        values, changes = jax.jvp(differentiable, primals, tangents)
+        values, changes = jax.jvp(lambda *at: varying(differentiable(*at)), primals, tangents)
         return _lanes_first(values), changes
 
     return function(*arguments)

@@ -9,10 +9,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxlin._arrays import device
-from jaxlin._arrays.control import map_groups, select_lanes
+from jaxlin._arrays.control import map_groups, scan, select_lanes
 from jaxlin._arrays.precision import divide
 from jaxlin._arrays.sparse import SparseMatrix
 from jaxlin._core.design import describe
@@ -81,7 +81,7 @@ def sweep(
         # Most lanes need far fewer steps than the slowest, which outweighs sharing the products.
         order, zero = jnp.argsort(setup.costs), jnp.zeros((), y.dtype)
         nothing = zero, Point(theta[0], 0 * y, zero)
-        results = lax.scan(run_next, nothing, jax.tree.map(lambda leaf: leaf[order], inputs))[1]
+        results = scan(run_next, nothing, jax.tree.map(lambda leaf: leaf[order], inputs))[1]
         lanes, diverged = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], results)
     else:
         group = device.lanes_at_once(len(C), LANE_VECTORS * sum(X.shape) * y.itemsize, LEAST_GROUP)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxlin._arrays.control import select_lanes
+from jaxlin._arrays.control import select_lanes, while_loop
 from jaxlin._arrays.lazy import optax
 
 # A run that ends this many times above its best objective and its start has diverged.
@@ -98,7 +98,7 @@ def run(
         )
 
     history = jnp.zeros(steps + 1, start.dtype)
-    last = lax.while_loop(
+    last = while_loop(
         lambda loop: (loop.steps < steps) & ~loop.done,
         step,
         _Loop(

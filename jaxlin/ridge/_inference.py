@@ -7,13 +7,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.scipy.special import betainc, ndtri
 from jax.typing import ArrayLike
 from jaxtyping import Float
 from scipy.special import stdtrit
 
 from jaxlin._arrays import checks
+from jaxlin._arrays.control import fori_loop
 from jaxlin._arrays.matrix import require_dense
 from jaxlin._arrays.namespace import on_host, xp
 from jaxlin._arrays.precision import epsilon
@@ -133,7 +134,7 @@ def _student_quantile(level: float, freedom: Array) -> Array:
         low = betainc(freedom / 2, 0.5, freedom / (freedom + middle**2)) > 1 - level
         return jnp.where(low, middle, bracket[0]), jnp.where(low, bracket[1], middle)
 
-    searched = lax.fori_loop(
+    searched = fori_loop(
         0, 64, halve, (jnp.full_like(freedom, 1e-9), jnp.full_like(freedom, 1e15))
     )[0]
     # With many degrees of freedom `betainc` loses digits, and Fisher's expansion has them all.

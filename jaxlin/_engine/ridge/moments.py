@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxlin._arrays import lapack
-from jaxlin._arrays.control import add_diagonal, select_lanes, take_slice
+from jaxlin._arrays.control import add_diagonal, scan, select_lanes, take_slice
 from jaxlin._arrays.fallback import redo_on_host
 from jaxlin._arrays.namespace import answer_type, on_host, rounded, xp
 from jaxlin._arrays.precision import (
@@ -228,5 +228,5 @@ def _absorb(factor: RunningSum, rows: Array) -> tuple[RunningSum, Array]:
         rows -= direction[:, None] * (sine * top + versine * bottom)[None]
         return rows, sine * bottom - versine * top
 
-    left, change = lax.scan(eliminate, rows, (columns[: len(triangle)], triangle))
+    left, change = scan(eliminate, rows, (columns[: len(triangle)], triangle))
     return _plus(factor, change), left

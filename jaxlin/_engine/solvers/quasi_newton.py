@@ -10,9 +10,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxlin._arrays.control import in_any_lane, masked_if
+from jaxlin._arrays.control import in_any_lane, masked_if, while_loop
 from jaxlin._arrays.lazy import optax
 from jaxlin._arrays.precision import inner
 from jaxlin._engine.linear.whitening import Whitening
@@ -151,7 +151,7 @@ def train(
         infinity,
     )
     # A finished lane stands still. One test for all lanes spares `vmap` a copy of every state.
-    last = lax.while_loop(
+    last = while_loop(
         lambda loop: in_any_lane(~loop.done & (loop.steps < goal.max_steps)), step, first
     )
     theta = jnp.where(last.done, last.point.theta, last.best)
