@@ -219,7 +219,7 @@ def describe(X: Matrix, weight: Array, *, intercept: bool) -> Design:
     values, weight = stop_gradient((X, weight))
     share = weight / weight.sum()
     if isinstance(X, SparseMatrix):
-        mean = combine_rows(share, values) * intercept
+        mean = combine_rows(share, values) * float(intercept)
         # Zero weights must clear even a row whose squares overflow.
         squares = values.map(lambda entries: xp.minimum(entries**2, xp.finfo(X.dtype).max))
         variance = xp.maximum(combine_rows(share, squares) - mean**2, 0)

@@ -151,7 +151,7 @@ def _dense_products(
     low = xp.broadcast_to(low[: design.features], (lanes, design.features))
     sum_error = eps * xp.sqrt(xp.einsum("kn,kn->k", dual, dual))[:, None] * low
     return _Sums(residual, *totals), _Errors(
-        score_errors if by_row else score_error, sum_error, low * (bits > 0)
+        score_errors if by_row else score_error, sum_error, low * float(bits > 0)
     )
 
 

@@ -98,7 +98,8 @@ class Lanes:
         for _, slab, terms, cost, residual, dual in self._slabs(point, task):
             sums += slab.combine(np.stack([cost * dual, cost * abs(dual)]))
             losses = terms.value(residual)
-            by_row = losses, terms.gap(residual, dual), losses * (dual > 0), losses * (dual < 0)
+            by_sign = jnp.where(dual > 0, losses, 0), jnp.where(dual < 0, losses, 0)
+            by_row = losses, terms.gap(residual, dual), *by_sign
             totals += [np.vecdot(cost, values) for values in by_row]
         (loss, mismatch, positive, negative), side = totals, np.sign(design.bias(sums[0]))
         lanes = theta, *sums, np.where(side > 0, positive, negative)

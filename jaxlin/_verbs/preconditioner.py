@@ -92,6 +92,6 @@ def _factorise(data: Data, damping: Array, intercept: bool) -> PreconditionerSta
     whitening = whiten(design, clean.weight, damping.reshape(-1))
     assert whitening.basis is not None
     basis = jnp.where(clean.valid[0], design.to_model(whitening.basis).flat, jnp.nan)
-    mean = matmul(clean.weight / clean.weight.sum(), clean.X) * intercept
+    mean = matmul(clean.weight / clean.weight.sum(), clean.X) * float(intercept)
     scale = whitening.scale.reshape(*damping.shape, -1)
     return PreconditionerState(basis, scale, row_space(design, clean.weight).basis, mean, damping)

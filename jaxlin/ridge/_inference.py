@@ -110,7 +110,7 @@ def _intervals(intercept: bool, level: float, data: Data, tol: Array) -> Inferen
         task = Variances(intercept, zero, tol, xp.int32(MAX_STEPS), targets.X, y, weight)
         solution = task.solve(valid[None])
         assert solution.rank is not None
-        return solution, weight.sum() - (solution.rank + intercept).astype(weight.dtype)
+        return solution, weight.sum() - (solution.rank + int(intercept)).astype(weight.dtype)
 
     solution, freedom = by_weighting(targets, infer_group)
     fit = report(solution, targets, zero, tol, solution.steps >= MAX_STEPS)

@@ -227,13 +227,15 @@ def _from_rows(gram: Gram, alpha: Array) -> Factor:
     _, singular, directions = lapack.svd(root)
 
     rounding = RANK_ROUNDINGS * eps * xp.maximum(singular[0], 1)
-    cutoff = rounding + xp.sqrt(inner(directions**2, gram.noise * scale**2 * (squares > 0)))
+    cutoff = rounding + xp.sqrt(
+        inner(directions**2, xp.where(squares > 0, gram.noise * scale**2, 0))
+    )
     lost = singular <= cutoff
     null, inverse = xp.where(lost[:, None], directions, 0), xp.where(lost, 0, 1 / singular)
     # Rounding gives every column a share in the null space, which a tiny column would magnify.
     left = xp.where(lost, xp.minimum(cutoff, rounding + 4 * singular), 0).max()
     stray = xp.minimum(left * xp.sqrt(sum_squares(directions, inverse**2, axis=0)), xp.sqrt(left))
-    involved = (xp.linalg.norm(null, axis=0) > stray) * gram.penalised
+    involved = xp.where(xp.linalg.norm(null, axis=0) > stray, gram.penalised, 0)
     null = _orthonormal_rows(null * (scale * involved)[None], lost, -scale) * involved[None]
 
     pinned = _orthonormal_rows(null * scale[None], (null != 0).any(axis=1), -scale)

@@ -46,7 +46,7 @@ def quick_kernel(
     for start in range(0, X.shape[1], size):
         rows = xp.asarray(X[:, start : start + size], dtype)
         mean = matmul(share, rows) if on_host() else combine_rows(share, rows)
-        means.append(mean * intercept)
+        means.append(mean * float(intercept))
         rows = rows - means[-1][None]
         rows = rows if on_host() and live.all() else xp.where(live, rows, 0)
         variances.append(sum_squares(rows, share, axis=0))
@@ -91,7 +91,7 @@ class CentredRows(NamedTuple):
         products, root, unit = self.kernel.products, self.root, self.constant
         raw, pull = diagonal(products) * root**2, root * times_rows(root * unit, products)
         level = inner(pull, unit)
-        typical = xp.maximum(raw.sum() - level, 0) / xp.sum(root > 0)
+        typical = xp.maximum(raw.sum() - level, 0) / xp.sum(root > 0, dtype=root.dtype)
         filler = unit * xp.sqrt(xp.where(typical > 0, typical, 1))
         half = unit * (level + inner(filler, filler)) / 2 - pull
         matrix = products * xp.outer(root, root) + (xp.outer(unit, half) + xp.outer(half, unit))
@@ -105,7 +105,7 @@ class CentredRows(NamedTuple):
 
 
 def centred_rows(design: Design, weight: Array, kernel: Kernel | None) -> CentredRows:
-    share = weight / weight.sum() * design.intercept
+    share = weight / weight.sum() * float(design.intercept)
     copy = None if kernel is None else kernel.rows
     offset = design.combine(share) if copy is None else combine_rows(share, copy)
     return CentredRows(design, kernel, xp.sqrt(weight), offset[: design.features], xp.sqrt(share))

@@ -54,15 +54,16 @@ def row_space(design: Design, weight: Array) -> RowSpace:
 def _by_cholesky(rows: Array, live: Array, intercept: bool) -> tuple[Array, Array, Array]:
     """The coordinates, the basis and its error, from the kernel: quick, but it squares the
     condition number."""
-    mean = matmul(live / live.sum().astype(rows.dtype), rows) * intercept
+    ones = live.astype(rows.dtype)
+    mean = matmul(ones / ones.sum(), rows) * float(intercept)
     centred = xp.where(live[:, None], rows - mean[None], 0)
     kernel = inner(centred, centred)
-    typical = xp.trace(kernel) / live.sum()
+    typical = xp.trace(kernel) / ones.sum()
     # Centring and unweighted rows make the kernel singular in known directions, so fill those in.
-    filler = xp.outer(live, live) * (intercept * typical / live.sum()) + xp.diag(typical * ~live)
+    filler = typical * (xp.outer(ones, ones) * (float(intercept) / ones.sum()) + xp.diag(1 - ones))
     inverse = lapack.invert_lower(lapack.cholesky(kernel + filler))
     basis = matmul(inverse, centred)
-    coordinates = inner(kernel, inverse) + xp.outer(live, inner(basis, mean))
+    coordinates = inner(kernel, inverse) + xp.outer(ones, inner(basis, mean))
     return coordinates, basis, epsilon(rows.dtype) * typical * xp.sum(inverse**2)
 
 

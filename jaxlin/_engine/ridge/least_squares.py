@@ -89,7 +89,7 @@ def refine(
         settled &= new.gain <= NEGLIGIBLE * eps * xp.maximum(new.objective, floor)
         settled &= new.moved <= (W_TOLERANCE / 2) ** 2 * sum_squares(new.theta[..., :features])
         settled |= ~(rate < 0.25) & (steps > 1)
-        steps = steps + active
+        steps = xp.where(active, steps + 1, steps)
         return select_lanes(active, new, old), steps, active & ~settled & (steps < max_steps)
 
     first = correct(system, factor, y, None)
@@ -144,7 +144,7 @@ def certify(
         known = xp.isfinite(error) & (estimate.gain <= CHOLESKY_ERROR * reference)
         noise = xp.where(known, noise, xp.inf)
         rank = count_rank(system.gram._replace(noise=system.input_noise), factor)
-        rank = xp.broadcast_to(rank - design.intercept, size.shape)
+        rank = xp.broadcast_to(rank - int(design.intercept), size.shape)
     parts = SAFETY * estimate.gain, (SAFETY * eps) ** 2 * (noise + alpha * drift), cost
     excess = (sum(map(xp.sqrt, parts)) + SAFETY * xp.sqrt(estimate.unreachable)) ** 2
     gap = divide(excess, reference, xp.where(excess == 0, 0, 1)) + least_gap(alpha.dtype)

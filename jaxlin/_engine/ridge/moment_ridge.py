@@ -46,7 +46,7 @@ class MomentRidge(Attempts):
         floor = epsilon(answer_type(Z.dtype)) * (spread + total * level**2)
         design = Design(Z[:, :d], zero, zero, zero, self.intercept)
         system = replace(tall_system(design, weight, self.alpha, y, quick=quick), origin=origin[:d])
-        noise = design.extend(self._errors[:d] + moments.noise[:d] * self.intercept, 0)
+        noise = design.extend(self._errors[:d] + moments.noise[:d] * float(self.intercept), 0)
         return system.with_noise(noise), Centred(y, level, spread, floor)
 
     @property

@@ -59,7 +59,7 @@ def centre(y: Array, weight: Array, *, intercept: bool) -> Centred:
     mean, typical = inner(y, weight / total), inner(y, heaviest)
     # Any level near the mean will do, and this one leaves a constant target exactly zero.
     near = abs(mean - typical) <= 256 * epsilon(y.dtype) * abs(typical)
-    level = xp.where(near, typical, mean) * intercept
+    level = xp.where(near, typical, mean) * float(intercept)
     y = y - level[:, None]
     if not (on_host() and weight.all()):
         y = xp.where(weight[None] > 0, y, 0)

@@ -112,7 +112,7 @@ class Attempts(ABC):
             return given
         dropped, most, _ = self._attempt(system.with_noise(system.input_noise), y)
         assert given.rank is not None and dropped.rank is not None
-        freedom = xp.maximum(self.examples - dropped.rank - self.intercept, 1)
+        freedom = xp.maximum(self.examples - dropped.rank - int(self.intercept), 1)
         chance = CHANCE * (given.rank - dropped.rank) / freedom * most
         unseen = NEGLIGIBLE * epsilon(answer_type(most.dtype)) * y.floor[None]
         certain = dropped.gap <= xp.maximum(self.tol, given.gap)

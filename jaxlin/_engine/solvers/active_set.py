@@ -57,7 +57,7 @@ class _Dual(NamedTuple):
         """The duals of the `free` rows that sum to `total`, and a bias, that give `scores`."""
         sides = xp.where(free[:, None], xp.stack([scores, xp.ones_like(scores)], axis=1), 0)
         beta, by_bias = lapack.solve_cholesky(lower, sides).T
-        bias = divide(beta.sum() - total, by_bias.sum()) * self.box.intercept
+        bias = divide(beta.sum() - total, by_bias.sum()) * float(self.box.intercept)
         return beta - bias * by_bias, bias
 
 

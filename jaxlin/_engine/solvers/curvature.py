@@ -148,7 +148,7 @@ def solve(
         )
 
     # With no curved row the bias has no curvature, and the line search sizes its step.
-    idle = (1 - design.penalised) * ~curvature.held.any()
+    idle = xp.where(curvature.held.any(), 0, 1 - design.penalised)
     diagonal = design.penalised + scale * idle
     if not curvature.gram.size:
         mass = stiffness * problem.total(curvature.held.astype(slope.dtype))

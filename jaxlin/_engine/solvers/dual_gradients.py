@@ -87,7 +87,7 @@ def _kernel_product(
         scores = xp.where(weight > 0, times_rows(combine_rows(beta, design.X), design.X), 0)
     else:
         scores = times_rows(beta, kernel.products)
-    return scores - design.intercept * _dot(scores, weight) / weight.sum() + softness * beta
+    return scores - float(design.intercept) * _dot(scores, weight) / weight.sum() + softness * beta
 
 
 def _gap_and_target(

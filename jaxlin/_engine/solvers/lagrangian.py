@@ -119,7 +119,7 @@ def stationarity(problem: Problem, point: Iterate, slope: Array, objective: Arra
     """The gradient's part of the duality gap, with an estimate of what balancing will cost."""
     design = problem.design
     imbalance = abs(design.bias(slope))
-    shrink = divide(2 * imbalance, problem.total(abs(point.dual)), 1) * (imbalance > 0)
+    shrink = xp.where(imbalance > 0, divide(2 * imbalance, problem.total(abs(point.dual)), 1), 0)
     rebalanced = imbalance**2 * design.variance.sum()
     return (problem.squared_norm(slope) + rebalanced) / 2 + shrink * objective
 

@@ -124,7 +124,7 @@ def _add_changes(total: RunningSum, design: Design, change: Array) -> RunningSum
     most = xp.count_nonzero(changed) > len(change) // GATHER_COST
     if on_host() and most:
         return add_all(total)
-    return fold_chosen(add_some, only_if(most, add_all, total), changed & (most == 0))
+    return fold_chosen(add_some, only_if(most, add_all, total), changed & xp.logical_not(most))
 
 
 def step(problem: Problem, goal: Goal, loop: Loop, elsewhere: Array | float = 0.0) -> Loop:
