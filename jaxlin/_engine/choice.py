@@ -35,7 +35,7 @@ MAX_STEPS = 3000
 # A first-order solve aims this much further when a derivative needs its support vectors.
 SHARP_ACCURACY = 1e-3
 # Up to this many entries in X, steps are so cheap that every fit finds the exact support vectors.
-ALWAYS_SHARP = 2**17
+ALWAYS_SHARP = 2**15
 # Up to this many rows a column, many steps on the kernel cost less than a few factorisations.
 NEARLY_SQUARE = 2
 
