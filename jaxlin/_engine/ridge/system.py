@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxlin._arrays.control import select_lanes, while_loop
 from jaxlin._arrays.matrix import Matrix
+from jaxlin._arrays.manual import varying
 from jaxlin._arrays.namespace import answer_type, on_host, xp
 from jaxlin._arrays.precision import epsilon, inner, sum_squares
 from jaxlin._arrays.sparse import is_matrix_free
@@ -152,7 +153,7 @@ class System:
             served, results = band(everything)
             first = ~served, results
         else:
-            shapes = jax.eval_shape(solve_band, everything)[1]
+            shapes = jax.eval_shape(solve_band, varying(everything))[1]
             first = everything, jax.tree.map(lambda leaf: xp.zeros(leaf.shape, leaf.dtype), shapes)
         return while_loop(lambda carry: carry[0].any(), next_band, first)[1]
 
