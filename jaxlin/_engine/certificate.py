@@ -207,7 +207,9 @@ def certify(
         gap = mismatch + balanced_gap(design, theta, signed, unsigned, lost, sum_error)[0]
         # A pairwise sum: `problem.total` favours speed over the last digits.
         objective = problem.squared_norm(theta) / 2 + cost * xp.sum(setup.weight * losses)
-        return objective, xp.fmin(divide(gap, objective) + least_gap(dual.dtype), 1)
+        # A user's function may break its promise never to be negative.
+        relative = xp.where(gap == xp.inf, 1, divide(gap, abs(objective)))
+        return objective, xp.fmin(relative + least_gap(dual.dtype), 1)
 
     objective, gap = map_groups(certify_lane, (costs, theta, dual, trial, sums, errors), 1)
     return Certificate(objective, gap, sums.residual, sums.signed.value)
