@@ -3,12 +3,13 @@
 import numbers
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from jax import Array
 
-from jaxlin._arrays.namespace import answer_type, xp
+from jaxlin._arrays.namespace import answer_type, on_host, xp
 from jaxlin._arrays.precision import epsilon
 from jaxlin.losses._loss import Loss
 
@@ -72,6 +73,19 @@ class BoxTerms:
             return values
         width = by * self.insensitivity
         return values - xp.minimum(xp.maximum(values, -width), width)
+
+    @property
+    def margin_slope(self) -> Array:
+        """The other side's slope, for a loss that is zero on one side of its kink; else 0."""
+        # A value that was traced inside a loop may not be kept.
+        return self._kept_margin_slope if on_host() else self._find_margin_slope()
+
+    def _find_margin_slope(self) -> Array:
+        return xp.where(self.low * self.high == 0, self.low + self.high, 0)
+
+    @cached_property
+    def _kept_margin_slope(self) -> Array:
+        return self._find_margin_slope()
 
     def clip(self, dual: Any) -> Array:
         return xp.minimum(xp.maximum(dual, self.low), self.high)

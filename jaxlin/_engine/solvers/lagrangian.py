@@ -105,8 +105,7 @@ class Measure(NamedTuple):
 def measure(problem: Problem, point: Iterate, tol: Array) -> Measure:
     terms, residual = problem.terms, point.residual
     if problem.has_kinks:
-        # Only a loss that is zero on one side has a margin to widen; for others this is nothing.
-        residual = residual - MARGIN_SLACK * tol * (terms.low + terms.high)
+        residual = residual - MARGIN_SLACK * tol * terms.margin_slope
     loss, mismatch, moved = problem.totals(
         terms.value(residual),
         terms.gap(residual, point.dual, point.trial),
