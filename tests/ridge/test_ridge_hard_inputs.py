@@ -361,3 +361,9 @@ def test_concrete_calls_compile_nothing(caplog):
     assert not [record for record in caplog.records if "ompil" in record.getMessage()]
     assert isinstance(found[1], Linear)
     assert found[2].shape == (3, 3)
+
+
+def test_a_model_of_zero_still_has_its_derivative():
+    X, y = single([[-2], [-1], [1], [2]]), single([1, -1, -1, 1])
+    slope = jax.jit(jax.grad(lambda X: ridge.fit(X, y, 2.0).model.w[0]))(X)
+    close(slope[:, 0], y / 12, "float32")

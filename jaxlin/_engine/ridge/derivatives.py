@@ -36,6 +36,8 @@ PROBES = 8
 PROBE_SAFETY = 3.0
 # A derivative by alpha squares the condition number, so the host reads the rows again sooner.
 RESPONSE_ERROR = 1e-11
+# A correlation of the columns with the targets that is under this is the rounding of zero.
+ZERO = 1e-12
 
 
 class Duals(NamedTuple):
@@ -293,10 +295,11 @@ class _Differentiated(Task):
 
 
 def _is_negligible(system: System, y: Centred, model: Linear, distance: Array) -> Array:
-    """A change of `X` sees the columns uncentred. If all are constant, `w` sets no scale for it."""
-    design = system.design
-    uncentred = replace(system, design=replace(design, variance=design.variance + design.shift**2))
-    return is_accurate(uncentred, y, model, distance) & (design.variance.any() | (distance == 0))
+    """Whether an error of a derivative is small beside `w`; where `w` is zero, beside `y`."""
+    size, reach = sum_squares(model.w), system.weight.sum() * short_sum(system.design.variance)
+    zero = xp.sqrt(size) * (reach + system.alpha[:, None]) < ZERO * xp.sqrt(reach * y.spread[None])
+    unseen = zero & is_accurate(system, y, model, distance)
+    return unseen | (distance <= W_TOLERANCE**2 * size)
 
 
 def _is_well_conditioned(
