@@ -46,3 +46,9 @@ def release_programs():
     yield
     jax.clear_caches()
     gc.collect()
+
+
+@pytest.fixture(params=["plain", "jit"])
+def variant(request):
+    """Wrap a function to run both ways: at once on NumPy, and compiled."""
+    return jax.jit if request.param == "jit" else lambda function: function

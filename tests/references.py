@@ -7,6 +7,8 @@ import clarabel
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.optimize import minimize
+from scipy.special import expit
 
 X4 = np.array([[-2.0], [-1], [1], [2]])
 y4 = np.array([-1.0, -1, 1, 1])
@@ -123,3 +125,52 @@ def random_problem(seed, n, d, decades=3.0):
     weight = rng.choice([0, 0.5, 1, 3], size=n) if rng.random() < 0.5 else np.ones(n)
     y[:2], weight[:2] = (-1, 1), 1
     return X.astype(np.float32).astype(float), y, weight
+
+
+def box_qp(X, y, C, low, high, softness=0.0, epsilon=0.0, weight=None, intercept=True):
+    """`(w, b)` by Clarabel, for a loss of `r = y - f` with slopes from `low` to `high`.
+
+    The residual is split into `u + over - under + free`, with `|free| ≤ epsilon`, at the price
+    `u² / (2 softness) + high · over - low · under`.
+    """
+    cost = costs(C, y, weight)
+    X, y, cost = np.asarray(X, float)[cost > 0], np.asarray(y, float)[cost > 0], cost[cost > 0]
+    (n, d), level, eye = X.shape, np.median(y) * intercept, sp.eye(len(y))
+    curvature = np.r_[np.ones(d), 1 - intercept, cost / (softness or 1), np.zeros(2 * n)]
+    linear = np.r_[np.zeros(d + 1 + n), high * cost, -low * cost]
+    rows = sp.csc_matrix(np.c_[X, np.full(n, float(intercept))])
+    parts = sp.hstack([rows, eye * float(softness > 0), eye, -eye])
+    bounds = sp.vstack([parts, -parts, -sp.eye(2 * n, d + 1 + 3 * n, d + 1 + n)], format="csc")
+    limits = np.r_[y - level + epsilon, level - y + epsilon, np.zeros(2 * n)]
+    cones = [clarabel.NonnegativeConeT(4 * n)]
+    if not epsilon:
+        kept = np.r_[:n, 2 * n : 4 * n]
+        bounds, limits = bounds[kept], limits[kept]
+        cones = [clarabel.ZeroConeT(n), clarabel.NonnegativeConeT(2 * n)]
+    settings = clarabel.DefaultSettings()
+    settings.verbose = False
+    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-13
+    P = sp.diags(curvature, format="csc")
+    x = np.array(clarabel.DefaultSolver(P, linear, bounds, limits, cones, settings).solve().x)
+    return x[:d], x[d] * intercept + level
+
+
+def logistic_solution(X, y, C, weight=None, intercept=True):
+    """`(w, b)` of logistic regression, by SciPy's trust-region Newton method."""
+    cost, rows = costs(C, y, weight), y[:, None] * np.c_[X, np.full(len(y), float(intercept))]
+    penalty = np.r_[np.ones(X.shape[1]), 1 - intercept]
+
+    def value(theta):
+        return penalty @ theta**2 / 2 + cost @ np.logaddexp(0, -rows @ theta)
+
+    def gradient(theta):
+        return penalty * theta - (cost * expit(-rows @ theta)) @ rows
+
+    def hessian(theta):
+        bend = cost * expit(rows @ theta) * expit(-rows @ theta)
+        return np.diag(penalty) + rows.T @ (bend[:, None] * rows)
+
+    theta = minimize(value, 0 * penalty, jac=gradient, hess=hessian, method="trust-exact").x
+    for _ in range(3):
+        theta = theta - np.linalg.solve(hessian(theta), gradient(theta))
+    return theta[:-1], theta[-1]
