@@ -127,10 +127,11 @@ class ActiveSet:
         box, live, y = make_box(problem), problem.weight > 0, own.residual
         dual = _Dual(add_diagonal(self.filled, xp.where(live, box.softness, self.typical)), y, box)
         guess = _iterate(dual, xp.minimum(goal.max_steps, STEP_LIMIT))
-        beta = box.clip(guess.beta)
+        # A singular kernel gives NaN, which a caller who limits the steps would otherwise get.
+        beta, bias = box.clip(xp.nan_to_num(guess.beta)), xp.nan_to_num(guess.bias)
         w = combine_rows(beta, rows)
-        theta = own.theta + self.design.extend(w, guess.bias)
-        residual = y - (times_rows(w, rows) + guess.bias)
+        theta = own.theta + self.design.extend(w, bias)
+        residual = y - (times_rows(w, rows) + bias)
         off = residual - box.softness * beta
         drift = inner(off, dual.solve(guess.lower, guess.side == 0, off, 0.0)[0])
         drift += epsilon(y.dtype) ** 2 * inner(y, y) / self.typical
