@@ -3,6 +3,7 @@
 The run fails on a hang, an error, a NaN, a false gap, a converged lane whose `w` or derivative is
 over 1% off, a wrong leave-one-out score, or too small a share of converged lanes. Tune on the
 seeds from 0, and report on others. `--seeds 17 408` prints every lane of those problems.
+`--solver NAME` runs one SVM solver with no fallback, so it may leave any share unconverged.
 """
 
 import argparse
@@ -14,9 +15,11 @@ from pathlib import Path
 
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 from stressing.answers import answers_of
-from stressing.calls import CALLS, Setting, checks_of
+from stressing.calls import CALLS, Setting, accepts, checks_of
 from stressing.judge import FAULTS, Outcome, check
 from stressing.problems import FAMILIES, LANES, LARGE, Problem, kind_of, problem_of
+
+from jaxlin._engine.choice import SOLVERS
 
 REQUIRED_SHARE = {"float32": 0.99, "float64": 0.999}
 MODES = "plain", "jit"
@@ -50,11 +53,16 @@ def run(
             pool.shutdown(kill_workers=True)
 
 
-def summarise(title: str, dtype: str, problems: Sequence[Sequence[Outcome]]) -> bool:
+def summarise(
+    title: str, dtype: str, problems: Sequence[Sequence[Outcome]], alone: bool = False
+) -> bool:
     """Print a tally of the problems' lanes, and return whether it meets the requirements."""
     lanes = [lane for problem in problems for lane in problem]
     verdicts = Counter(lane.verdict for lane in lanes)
-    share, required = verdicts.pop("converged", 0) / len(lanes), REQUIRED_SHARE[dtype]
+    share, required = (
+        verdicts.pop("converged", 0) / len(lanes),
+        0 if alone else REQUIRED_SHARE[dtype],
+    )
     whole = sum(all(lane.verdict == "converged" for lane in problem) for problem in problems)
     faults = sum(verdicts[fault] for fault in FAULTS)
     passed = share >= required and not faults
@@ -78,6 +86,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         parser.add_argument(
             name, nargs="+", choices=choices, default=default, help=f"default: {' '.join(default)}"
         )
+    parser.add_argument("--solver", choices=list(SOLVERS), default="", help="of the SVM, alone")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000, help="seeds for each family")
     parser.add_argument("--seeds", type=int, nargs="+", help="run these instead, in detail")
@@ -92,11 +101,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     seeds = options.seeds or range(options.first, options.first + options.count)
     if options.size:
         seeds = [seed for seed in seeds if (kind_of(seed) in LARGE) == (options.size == "large")]
-    settings = [Setting(dtype, mode) for mode in options.mode for dtype in options.dtype]
+    seeds = [seed for seed in seeds if accepts(options.solver, kind_of(seed))]
+    families = [family for family in options.family if family == "svm" or not options.solver]
+    settings = [
+        Setting(dtype, mode, options.solver) for mode in options.mode for dtype in options.dtype
+    ]
     tallies = defaultdict(list)
-    for family in options.family:
+    for family in families:
         for problem, name, setting, outcomes in run(family, seeds, settings, options):
-            title = " ".join([family, name, *setting])
+            title = " ".join([family, name, *setting]).strip()
             tallies[title, setting.dtype].append(outcomes)
             for strength, (verdict, detail, _) in zip(problem.strengths, outcomes, strict=True):
                 if verdict != "converged" or options.seeds:
@@ -104,7 +117,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                     print(f"{verdict}: {title}, {lane}; {detail}", flush=True)
     if not tallies:
         sys.exit("These options select no problem.")
-    passed = [summarise(*key, problems) for key, problems in tallies.items()]
+    passed = [summarise(*key, problems, bool(options.solver)) for key, problems in tallies.items()]
     return 0 if all(passed) else 1
 
 

@@ -157,3 +157,15 @@ def test_the_required_shares():
     assert stress.summarise("", "float32", [good * 99, [Outcome("precision")]])
     assert not stress.summarise("", "float64", [good * 99, [Outcome("precision")]])
     assert not stress.summarise("", "float32", [good * 9999, [Outcome("NaN")]])
+
+
+@pytest.mark.parametrize("solver", ["newton", "active_set", "dual_gradients"])
+def test_a_solver_alone_has_no_fault(solver):
+    problems = [problem_of("svm", seed) for seed in range(100) if kind_of(seed) == WIDE]
+    setting = Setting("float32", solver=solver)
+    outcomes = [judge.check("fit", p, answers_of(p), setting) for p in problems]
+    assert stress.summarise(solver, "float32", outcomes, alone=True)
+    converged = [lane.verdict == "converged" for lanes in outcomes for lane in lanes]
+    # Only Newton's method has a guarantee, so no failure at all would show that a fallback ran.
+    assert any(converged)
+    assert all(converged) == (solver == "newton")

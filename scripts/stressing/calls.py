@@ -1,4 +1,4 @@
-"""What the stress test asks of jaxlin, through its public names."""
+"""What the stress test asks of jaxlin, through its public names or of one solver alone."""
 
 import warnings
 from collections.abc import Callable
@@ -10,7 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxlin
-from jaxlin import Fit, ridge, svm
+from jaxlin import Fit, losses, ridge, svm
+from jaxlin._arrays.checks import tolerance
+from jaxlin._arrays.sparse import DIRECT_SIDE
+from jaxlin._core.data import check_data
+from jaxlin._engine.choice import MAX_STEPS
+from jaxlin._engine.problem import Options
+from jaxlin._verbs.fit import solve
 
 from .answers import directions_of
 from .problems import Kind, Problem
@@ -24,6 +30,8 @@ class Setting(NamedTuple):
 
     dtype: str = "float32"
     mode: str = "plain"
+    solver: str = ""
+    """The name of an SVM solver to run alone, with no fallback."""
 
 
 class Arrays(NamedTuple):
@@ -40,15 +48,31 @@ def _options(kind: Kind, arrays: Arrays) -> dict[str, Any]:
     return {"sample_weight": weight, "fit_intercept": kind.intercept}
 
 
-def fit(family: str, kind: Kind, arrays: Arrays) -> Fit:
+def accepts(solver: str, kind: Kind) -> bool:
+    """On dense data, the solvers of the dual hold the rows' kernel."""
+    if solver == "active_set":
+        return not kind.sparse and kind.rows <= kind.columns
+    return solver != "dual_gradients" or kind.sparse or kind.rows <= DIRECT_SIDE
+
+
+def _alone(solver: str, kind: Kind, arrays: Arrays) -> Fit:
+    loss = losses.squared_hinge if kind.squared else losses.hinge
+    data = check_data(arrays.X, arrays.y, _options(kind, arrays)["sample_weight"], labels=True)
+    limits = tolerance(None, data.X.dtype), np.int32(MAX_STEPS)
+    return solve(Options(loss, kind.intercept, solver), data, arrays.strengths, None, *limits)
+
+
+def fit(family: str, kind: Kind, arrays: Arrays, solver: str = "") -> Fit:
     X, y, _, strengths, *_ = arrays
+    if solver:
+        return _alone(solver, kind, arrays)
     if family == "ridge":
         return ridge.fit(X, y, strengths, **_options(kind, arrays))
     loss = "squared_hinge" if kind.squared else "hinge"
     return svm.fit(X, y, strengths, loss=loss, **_options(kind, arrays))
 
 
-def derivative(family: str, kind: Kind, arrays: Arrays) -> tuple[jax.Array, Fit]:
+def derivative(family: str, kind: Kind, arrays: Arrays, solver: str = "") -> tuple[jax.Array, Fit]:
     """The derivatives of `w`, as (lanes, columns, directions), and the fit that they belong to."""
 
     def moved(t: jax.Array) -> tuple[jax.Array, Fit]:
@@ -57,7 +81,7 @@ def derivative(family: str, kind: Kind, arrays: Arrays) -> tuple[jax.Array, Fit]
             weight=arrays.weight * (1 + t[1] * arrays.weight_rates),
             X=arrays.X if kind.sparse else arrays.X * (1 + t[2] * arrays.column_rates[None]),
         )
-        result = fit(family, kind._replace(weighted=True), changed)
+        result = fit(family, kind._replace(weighted=True), changed, solver)
         return result.model.w, result
 
     origin = jnp.zeros(len(directions_of(kind)), arrays.y.dtype)
@@ -89,9 +113,11 @@ def checks_of(family: str, kind: Kind) -> list[str]:
 
 
 @cache
-def _function(check: str, family: str, kind: Kind, mode: str) -> Callable[[Arrays], Any]:
+def _function(check: str, family: str, kind: Kind, setting: Setting) -> Callable[[Arrays], Any]:
     function = partial(CALLS[check], family, kind)
-    return jax.jit(function) if mode == "jit" else function
+    if setting.solver:
+        function = partial(function, solver=setting.solver)
+    return jax.jit(function) if setting.mode == "jit" else function
 
 
 def call(check: str, problem: Problem, setting: Setting) -> tuple[Any, bool]:
@@ -101,6 +127,6 @@ def call(check: str, problem: Problem, setting: Setting) -> tuple[Any, bool]:
         warnings.simplefilter("always")
         if problem.kind.sparse and setting.mode == "jit":
             arrays = arrays._replace(X=jaxlin.prepare(arrays.X))
-        result = _function(check, problem.family, problem.kind, setting.mode)(arrays)
+        result = _function(check, problem.family, problem.kind, setting)(arrays)
         result = jax.tree.map(np.asarray, result)
     return result, any(issubclass(each.category, jaxlin.ConvergenceWarning) for each in caught)
