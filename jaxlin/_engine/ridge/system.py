@@ -9,8 +9,8 @@ import jax
 from jax import Array
 
 from jaxlin._arrays.control import select_lanes, while_loop
-from jaxlin._arrays.matrix import Matrix
 from jaxlin._arrays.manual import varying
+from jaxlin._arrays.matrix import Matrix
 from jaxlin._arrays.namespace import answer_type, on_host, xp
 from jaxlin._arrays.precision import epsilon, inner, sum_squares
 from jaxlin._arrays.sparse import is_matrix_free
