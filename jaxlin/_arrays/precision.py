@@ -1,5 +1,6 @@
 """Full-precision products, and sums that keep the bits that rounding would drop."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from jaxlin._arrays.namespace import answer_type, on_host, xp
 TINY_SUM, SHORT_SUM = 32, 256
 
 
+@cache
 def epsilon(dtype: DTypeLike) -> float:
     return float(np.finfo(np.dtype(dtype)).eps)
 

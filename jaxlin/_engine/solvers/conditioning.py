@@ -38,7 +38,12 @@ def is_settled(problem: Problem, goal: Goal, state: newton.State) -> Array:
     duals = problem.weight * point.dual
     roundings = HOST_ROUNDINGS if on_host() else SUM_ROUNDINGS
     rounding = roundings * (eps**1.5 if problem.wide_sums else eps) * problem.cost
-    noise = rounding * xp.sqrt(inner(duals, duals) * design.variance) * signs(len(w))
+    # The host's plain sums take the shift off afterwards.
+    squares = design.variance + design.shift**2 * float(on_host() and not problem.wide_sums)
+    noise = rounding * xp.sqrt(inner(duals, duals) * squares) * signs(len(w))
+    if on_host() and not problem.wide_sums and inner(noise, noise) > limit:
+        # Wide sums remove this doubt, which is better than to estimate it.
+        return xp.bool_(False)
     stiffness, shaken = point.stiffness, point.dual
     if problem.has_kinks:
         curved = held.held.astype(w.dtype)

@@ -188,8 +188,13 @@ def step(problem: Problem, goal: Goal, loop: Loop, elsewhere: Array | float = 0.
 def allowed_error(problem: Problem, goal: Goal, theta: Array, rounding: float) -> Array:
     """In `w`, squared."""
     # A `w` this small moves no score by a rounding, and is under a rounding of the rows' pull.
-    spread, C = problem.design.variance.sum(), problem.cost * problem.weight.sum()
-    negligible = rounding**2 * xp.fmin(1 / spread, C**2 * spread) + xp.finfo(theta.dtype).tiny
+    design, C = problem.design, problem.cost * problem.weight.sum()
+    spread = design.variance.sum()
+    # Constant columns have no spread, and the host's sums leave them a rounding of their value.
+    pull = rounding**2 * spread + (SHARPNESS * epsilon(float)) ** 2 * inner(
+        design.shift, design.shift
+    )
+    negligible = xp.fmin(rounding**2 / spread, C**2 * pull) + xp.finfo(theta.dtype).tiny
     return DRIFT**2 * xp.maximum(goal.tol, goal.rounding) * problem.squared_norm(theta) + negligible
 
 
