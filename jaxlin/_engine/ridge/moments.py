@@ -110,7 +110,9 @@ def _kept(moments: Moments, function: Callable[..., Moments], *arguments: Any) -
 def _is_ill_conditioned(moments: Moments) -> Array:
     features, lengths = len(moments.factor.high), moments.lengths
     unit = moments.factor.high[:, :features] * divide(1, lengths[:features])[None]
-    inverse = lapack.invert_lower(add_diagonal(unit, lengths[:features] == 0).T)
+    inverse = lapack.invert_lower(
+        add_diagonal(unit, (lengths[:features] == 0).astype(unit.dtype)).T
+    )
     explained = CONDITION * moments.unexplained.high < lengths[features:] ** 2
     usable = (moments.weight.high > 0) & moments.valid.any()
     return usable & (~(sum_squares(inverse).max() <= CONDITION) | explained.any())
