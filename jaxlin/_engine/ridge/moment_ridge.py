@@ -53,7 +53,7 @@ class MomentRidge(Attempts):
     def _errors(self) -> Array:
         """The squared length by which each column may be off, once it is in the working type."""
         moments = self.moments
-        level = xp.sqrt(moments.weight.value) * moments.mean.value * (not self.intercept)
+        level = xp.sqrt(moments.weight.value) * moments.mean.value * float(not self.intercept)
         return moments.error**2 + (epsilon(level.dtype) * xp.hypot(moments.lengths, level)) ** 2
 
     @property
@@ -73,7 +73,9 @@ class MomentRidge(Attempts):
         turned = inner(inverse, noise)[:, None] * objective
         # Moments of single precision may hide a real direction, to which a penalty gives a weight.
         coarse = self.moments.error > epsilon("float32") * self.moments.lengths / 1e3
-        hidden = inner(factor.null_squares, noise * design.extend(coarse[: design.features], 0))
+        hidden = inner(
+            factor.null_squares, xp.where(design.extend(coarse[: design.features], 0), noise, 0)
+        )
         hidden = divide(hidden, alpha) * objective
         reference = xp.maximum(objective, y.floor[None])
         shares = solution.gap, divide(moved, reference), divide(turned + hidden, reference)
