@@ -52,3 +52,9 @@ def release_programs():
 def variant(request):
     """Wrap a function to run both ways: at once on NumPy, and compiled."""
     return jax.jit if request.param == "jit" else lambda function: function
+
+
+@pytest.fixture
+def strict():
+    with jax.numpy_dtype_promotion("strict"):
+        yield

@@ -22,7 +22,10 @@ SHAPES = {"tall": (50, 4), "wide": (12, 30), "sparse": (60, 15), "long": (900, 6
 
 
 # `check` reads each lane's status.
-pytestmark = pytest.mark.filterwarnings("ignore::jaxlin.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::jaxlin.ConvergenceWarning"),
+    pytest.mark.usefixtures("strict"),
+]
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ from jaxlin._engine.problem import Options
 from jaxlin._engine.solvers import working_set
 from jaxlin._verbs.fit import solve
 
+pytestmark = pytest.mark.usefixtures("strict")
+
 GRID = np.array([0.5, 5.0, 50.0], np.float32)
 SHAPES = {"tall": (80, 5), "wide": (16, 50), "square": (40, 40), "sparse": (70, 30)}
 ROUTES = [

@@ -9,6 +9,8 @@ from references import XB, close, data_file, svm_gap, svm_qp, yB
 
 from jaxlin import Status, svm
 
+pytestmark = pytest.mark.usefixtures("strict")
+
 
 @jax.jit
 def by_column_scales(X, y, C, rates):
