@@ -16,6 +16,8 @@ LENIENCE = 2.5
 SUM_ROUNDINGS = 2.0
 # The host adds them in long plain sums, and repairs a false alarm cheaply.
 HOST_ROUNDINGS = 32.0
+# A score errs by about this many.
+SCORE_ROUNDINGS = 4.0
 # A stiffer step would bury the penalty under more than this many times itself in rounding.
 HIDDEN = 1e3
 
@@ -41,9 +43,9 @@ def is_settled(problem: Problem, goal: Goal, state: newton.State) -> Array:
     # The host's plain sums take the shift off afterwards.
     squares = design.variance + design.shift**2 * float(on_host() and not problem.wide_sums)
     noise = rounding * xp.sqrt(inner(duals, duals) * squares) * signs(len(w))
-    if on_host() and not problem.wide_sums and inner(noise, noise) > limit:
-        # Wide sums remove this doubt, which is better than to estimate it.
-        return xp.bool_(False)
+    # Where wider arithmetic is to be had, a doubt is better removed than estimated.
+    can_widen = goal.backed or (on_host() and not problem.wide_sums)
+    doubt = inner(noise, noise) > limit
     stiffness, shaken = point.stiffness, point.dual
     if problem.has_kinks:
         curved = held.held.astype(w.dtype)
@@ -52,8 +54,13 @@ def is_settled(problem: Problem, goal: Goal, state: newton.State) -> Array:
         stiffness = problem.ratio(curved, missed, 1)
         shaken = shaken + stiffness * missed * signs(len(curved))
         stiffest = HIDDEN / (eps * problem.cost * held.peak.max())
-        stiffness = pick(inner(noise, noise) > limit, xp.minimum(stiffness, stiffest), stiffness)
+        stiffness = pick(doubt, xp.minimum(stiffness, stiffest), stiffness)
+        if goal.sharp and goal.backed:
+            # The gap that the rounding of these rows' scores alone could leave.
+            blur = SCORE_ROUNDINGS * eps * size * problem.total(curved)
+            doubt |= blur > limit / newton.DRIFT**2
     state = newton.synchronise(problem, state._replace(point=point._replace(dual=shaken)))
     slope = lagrangian.gradient(problem, point.theta, state.dual_sum.value)
     error, after = curvature.solve(problem, held, stiffness, slope + design.extend(noise, 0))
-    return (problem.squared_norm(error) <= limit) & (after.jitter == held.jitter)
+    small = (problem.squared_norm(error) <= limit) & (after.jitter == held.jitter)
+    return small & ~doubt if can_widen else small
