@@ -210,7 +210,7 @@ def by_target(data: Data, *, labels: bool) -> Targets:
     return Targets(X, y, weight if data.weight.ndim == 2 else weight[0], valid, empty)
 
 
-def tame(residual: Array, weight: Array) -> Array:
+def without_overflow(residual: Array, weight: Array) -> Array:
     """Zero the residuals of unweighted rows where their square would overflow."""
     limit = float(xp.finfo(residual.dtype).max) ** 0.45
     return xp.where((along(weight, residual) > 0) | (abs(residual) < limit), residual, 0)

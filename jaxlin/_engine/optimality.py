@@ -19,7 +19,7 @@ from jaxlin._arrays.control import only_if, select_lanes
 from jaxlin._arrays.matrix import Matrix, combine_rows
 from jaxlin._arrays.precision import diagonal, divide, epsilon, inner
 from jaxlin._arrays.sparse import is_matrix_free
-from jaxlin._core.data import tame
+from jaxlin._core.data import without_overflow
 from jaxlin._core.design import Design, describe
 from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit, Status
@@ -76,9 +76,9 @@ def _row_terms(loss: Loss, scores: Array, beta: Array, inputs: _Inputs, at: _Con
     """The rows' part of the Lagrangian."""
     costs = inputs.costs
     if not isinstance(loss, PiecewiseQuadratic):
-        return jnp.sum(costs * loss.value(tame(scores, costs), inputs.y))
+        return jnp.sum(costs * loss.value(without_overflow(scores, costs), inputs.y))
     residual = inputs.y - scores - loss.insensitivity * jnp.sign(at.dual)
-    residual = tame(jnp.where(at.free | (at.dual != 0), residual, 0), costs)
+    residual = without_overflow(jnp.where(at.free | (at.dual != 0), residual, 0), costs)
     linear = costs * at.dual * (residual - loss.softness / 2 * at.dual)
     if not _keeps_duals(loss, inputs.X):
         return jnp.where(at.free, costs * residual**2 / (2 * loss.softness), linear).sum()

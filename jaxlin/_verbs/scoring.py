@@ -17,7 +17,7 @@ from jaxlin._arrays.matrix import BLOCK_ENTRIES
 from jaxlin._arrays.namespace import answer_type, host, on_host, xp
 from jaxlin._arrays.precision import divide
 from jaxlin._arrays.running import compiled
-from jaxlin._core.data import tame
+from jaxlin._core.data import without_overflow
 from jaxlin.losses import Loss
 
 Scorer = Callable[[Array, Array, Array], Array]
@@ -44,7 +44,7 @@ def known_mean(values: Array, axis: int | tuple[int, ...]) -> Array:
 
 
 def _error(scores: Array, y: Array, weight: Array) -> Array:
-    return y - scores if _needs_no_mask(weight) else tame(y - scores, weight)
+    return y - scores if _needs_no_mask(weight) else without_overflow(y - scores, weight)
 
 
 def _one_vs_rest(y: Array, weight: Array) -> Array:
@@ -119,7 +119,7 @@ class NegLoss:
     __name__ = "neg_loss"
 
     def __call__(self, scores: Array, y: Array, weight: Array) -> Array:
-        scores, y = xp.broadcast_arrays(tame(scores, weight), y)
+        scores, y = xp.broadcast_arrays(without_overflow(scores, weight), y)
         by_jax = on_host() and self.loss.autodiff
         losses = self.loss.derivatives(scores, y)[0] if by_jax else self.loss.value(scores, y)
         return -_mean(losses, weight).mean(axis=-1)

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.running import solver
-from jaxlin._core.data import Data, tame
+from jaxlin._core.data import Data, without_overflow
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
 from jaxlin._verbs import scoring
@@ -58,7 +58,7 @@ def hessian(
 @solver(0)
 def _derivative(order: int, model: Linear, data: Data, alpha: Array) -> Any:
     at = line_up(model, data, alpha, labels=False)
-    residual = tame(at.y - at.scores, at.weight)
+    residual = without_overflow(at.y - at.scores, at.weight)
     if order == 0:
         return (
             xp.sum(at.weight * residual**2, axis=-1) + at.strength * at.squared_norm

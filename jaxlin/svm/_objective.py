@@ -11,7 +11,7 @@ from jaxlin import losses
 from jaxlin._arrays import checks
 from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.running import rearrange, solver
-from jaxlin._core.data import Data, tame
+from jaxlin._core.data import Data, without_overflow
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
 from jaxlin._verbs import scoring
@@ -75,7 +75,7 @@ def _derivative(
 ) -> Any:
     at = line_up(model, data, C, labels=True)
     cost = at.strength[..., None] * at.weight / at.weight.sum(axis=-1, keepdims=True)
-    by_score = loss.derivatives(tame(at.scores, at.weight), at.y)[order]
+    by_score = loss.derivatives(without_overflow(at.scores, at.weight), at.y)[order]
     if order == 0:
         return (at.squared_norm / 2 + xp.sum(cost * by_score, axis=-1)) * at.poison
     if order == 1:

@@ -12,7 +12,7 @@ from jaxlin._arrays.precision import divide
 Operator = Callable[[Array], Array]
 
 
-class _Search(NamedTuple):
+class Search(NamedTuple):
     solution: Array
     residual: Array
     direction: Array
@@ -21,28 +21,29 @@ class _Search(NamedTuple):
     steps: Array
 
 
+def lane_dot(a: Array, b: Array) -> Array:
+    return xp.sum(a * b, axis=-1, keepdims=True)
+
+
 def conjugate_gradients(
     times: Operator, precondition: Operator, wanted: Array, reduction: Any, limit: Any
 ) -> Array:
     """Iterate from zero until the preconditioned residual's square has fallen by `reduction`."""
 
-    def dot(a: Array, b: Array) -> Array:
-        return (a * b).sum(axis=-1, keepdims=True)
-
-    def step(old: _Search) -> _Search:
+    def step(old: Search) -> Search:
         image = times(old.direction)
-        bend = dot(old.direction, image)
+        bend = lane_dot(old.direction, image)
         active = old.active & (bend > 0)
         stride = xp.where(active, divide(old.size, bend), 0)
         residual = old.residual - stride * image
         scaled = precondition(residual)
-        size = dot(residual, scaled)
+        size = lane_dot(residual, scaled)
         active &= size > reduction * first
         direction = scaled + xp.where(active, divide(size, old.size), 0) * old.direction
         solution = old.solution + stride * old.direction
-        return _Search(solution, residual, direction, size, active, old.steps + 1)
+        return Search(solution, residual, direction, size, active, old.steps + 1)
 
     direction = precondition(wanted)
-    first = dot(wanted, direction)
-    start = _Search(xp.zeros_like(wanted), wanted, direction, first, first > 0, xp.int32(0))
+    first = lane_dot(wanted, direction)
+    start = Search(xp.zeros_like(wanted), wanted, direction, first, first > 0, xp.int32(0))
     return while_loop(lambda at: at.active.any() & (at.steps < limit), step, start).solution

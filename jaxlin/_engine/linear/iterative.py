@@ -13,24 +13,15 @@ from jaxlin._arrays.control import while_loop
 from jaxlin._arrays.namespace import answer_type, xp
 from jaxlin._arrays.precision import along, divide, epsilon
 from jaxlin._core.design import Design
-from jaxlin._engine.linear.conjugate_gradients import conjugate_gradients
+from jaxlin._engine.linear.conjugate_gradients import Search, conjugate_gradients, lane_dot
 from jaxlin._engine.linear.kernel import CentredRows
 from jaxlin._engine.linear.whitening import diagonal_curvature
 
 STEP_LIMIT = 5000
 
 
-class _Search(NamedTuple):
-    solution: Array
-    residual: Array
-    direction: Array
-    size: Array
-    active: Array
-    steps: Array
-
-
 class _Shifted(NamedTuple):
-    search: _Search
+    search: Search
     directions: Array
     last: tuple[Array, Array]
     """The previous step's stride and turn."""
@@ -38,11 +29,7 @@ class _Shifted(NamedTuple):
     """Each alpha's residual over the smallest alpha's, now and a step ago."""
 
 
-def _dot(a: Array, b: Array) -> Array:
-    return xp.sum(a * b, axis=-1, keepdims=True)
-
-
-def _running(search: _Search) -> Array:
+def _running(search: Search) -> Array:
     return search.active.any() & (search.steps < STEP_LIMIT)
 
 
@@ -85,7 +72,7 @@ class IterativeFactor(NamedTuple):
         Their residuals stay parallel, so the least alpha's products serve all (Jegerlehner, 1996).
         """
         least = alpha.min(keepdims=True)
-        extra, first = (alpha - least)[:, None, None], _dot(vectors, vectors)
+        extra, first = (alpha - least)[:, None, None], lane_dot(vectors, vectors)
 
         def step(state: _Shifted) -> _Shifted:
             search, (old_stride, old_turn), (ratio, old_ratio) = (
@@ -94,9 +81,11 @@ class IterativeFactor(NamedTuple):
                 state.ratios,
             )
             image = self.times(least, search.direction)
-            stride = xp.where(search.active, divide(search.size, _dot(search.direction, image)), 0)
+            stride = xp.where(
+                search.active, divide(search.size, lane_dot(search.direction, image)), 0
+            )
             residual = search.residual - stride * image
-            size = _dot(residual, residual)
+            size = lane_dot(residual, residual)
             turn = divide(size, search.size)
             bottom = stride * old_turn * (old_ratio - ratio) + old_ratio * old_stride * (
                 1 + stride * extra
@@ -104,7 +93,7 @@ class IterativeFactor(NamedTuple):
             shrink = divide(old_ratio * old_stride, bottom)
             # A shift whose residual is far below the target is finished, before it underflows.
             shrink = xp.where(ratio**2 * search.size > (self.error**2 * first) / 100, shrink, 0)
-            search = _Search(
+            search = Search(
                 search.solution + stride * shrink * state.directions,
                 residual,
                 residual + turn * search.direction,
@@ -116,7 +105,7 @@ class IterativeFactor(NamedTuple):
             return _Shifted(search, directions, (stride, turn), (ratio * shrink, ratio))
 
         directions, ones = vectors + 0 * extra, xp.ones_like(first + extra)
-        search = _Search(0 * directions, vectors, vectors, first, first > 0, xp.int32(0))
+        search = Search(0 * directions, vectors, vectors, first, first > 0, xp.int32(0))
         start = _Shifted(search, directions, (xp.ones_like(first), 0 * first), (ones, ones))
         return while_loop(lambda state: _running(state.search), step, start).search.solution
 

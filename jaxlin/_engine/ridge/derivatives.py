@@ -19,7 +19,7 @@ from jaxlin._arrays.matrix import Matrix, combine_rows, times_rows
 from jaxlin._arrays.namespace import answer_type, on_host, xp
 from jaxlin._arrays.precision import along, divide, epsilon, inner, short_sum, sum_squares
 from jaxlin._arrays.sparse import SparseMatrix
-from jaxlin._core.data import tame
+from jaxlin._core.data import without_overflow
 from jaxlin._core.design import Design
 from jaxlin._core.model import Linear
 from jaxlin._engine.derivatives import Rule, gated, map_lanes, optimum, with_derivative_of
@@ -81,7 +81,7 @@ class Constants(NamedTuple):
 def _residual(model: Linear, inputs: Inputs) -> Array:
     scores = times_rows(model.w, inputs.X, differentiable=True) + model.b[..., None]
     residual = inputs.y[None] - scores
-    return residual if inputs.weight is None else tame(residual, inputs.weight)
+    return residual if inputs.weight is None else without_overflow(residual, inputs.weight)
 
 
 def _squares(w: Array) -> Array:

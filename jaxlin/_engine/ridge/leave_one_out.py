@@ -17,7 +17,7 @@ from jaxlin._arrays.control import put, put_slice, take_slice
 from jaxlin._arrays.namespace import on_host, xp
 from jaxlin._arrays.precision import divide, epsilon, inner, matmul, sum_squares
 from jaxlin._arrays.sharded import entries, map_shards
-from jaxlin._core.data import tame
+from jaxlin._core.data import without_overflow
 from jaxlin._core.design import Design, describe
 from jaxlin._engine.derivatives import gated, with_derivative_of
 from jaxlin._engine.linear.factor import Factor
@@ -174,8 +174,8 @@ def _residuals(design: Design, y: Array, weight: Array, alpha: Array) -> Array:
     """The residuals by one explicit inverse for each alpha: slower, but autodiff can follow it."""
     eps, rows = epsilon(y.dtype), len(weight)
     # Unweighted rows may hold anything, and are left out of the derivative if that would overflow.
-    shifted = tame((entries(design.X) - design.shift[None]).T, weight).T
-    y = tame(y, weight)
+    shifted = without_overflow((entries(design.X) - design.shift[None]).T, weight).T
+    y = without_overflow(y, weight)
 
     def inverse(matrix: Array) -> Array:
         scale = lax.stop_gradient(divide(1, jnp.sqrt(abs(jnp.diagonal(matrix))), 1))

@@ -100,6 +100,8 @@ class Newton:
         theta, dual = polish(problem, end.theta, end.residual, end.dual, 0 if careful else doubt)
         # Lifting only the change keeps the row space's own rounding out of a repair.
         theta = own.theta + space.lift(select_lanes(loop.done, theta, loop.best) - first_theta)
+        # A constant column gets no weight, rather than the rounding of its sums.
+        theta = xp.where(self.design.extend(self.design.reach, 1) > 0, theta, 0)
         if careful:
             theta = round_carefully(self.setup.problem(self.design, cost), theta)
         trial = None if isinstance(problem.terms, BoxTerms) else end.trial
