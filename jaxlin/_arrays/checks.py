@@ -149,7 +149,7 @@ def require_finite(name: str, values: Values, dtype: DTypeLike, live: np.ndarray
 
 
 def require_faithful_cast(
-    name: str, values: Values, dtype: DTypeLike, live: np.ndarray | None = None
+    name: str, values: Values, dtype: Any, live: np.ndarray | None = None
 ) -> None:
     """Refuse a column whose variation `dtype` would round away, such as Unix times in float32."""
     exact = values.dtype == dtype or values.dtype.itemsize < np.dtype(dtype).itemsize

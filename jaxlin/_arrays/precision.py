@@ -15,7 +15,7 @@ TINY_SUM, SHORT_SUM = 32, 256
 
 
 @cache
-def epsilon(dtype: DTypeLike) -> float:
+def epsilon(dtype: Any) -> float:
     return float(np.finfo(np.dtype(dtype)).eps)
 
 

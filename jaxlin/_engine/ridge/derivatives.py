@@ -214,11 +214,6 @@ def _as_linear(design: Design, theta: Array) -> Linear:
     return Linear(w, design.bias(theta) - inner(w, design.shift))
 
 
-def as_model(design: Design, theta: Array, value: Linear) -> Linear:
-    """`value`, with the derivative of the model that `theta` stands for."""
-    return with_derivative_of(_as_linear(design, theta), value)
-
-
 def _duals(
     system: System, factor: AnyFactor, y: Centred, estimate: Estimate
 ) -> tuple[Array, Array]:
