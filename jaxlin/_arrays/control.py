@@ -70,10 +70,11 @@ def map_groups(function: Callable[[Any], Carry], lanes: Any, size: int | None = 
 
 def select_lanes(chosen: Any, new: Carry, old: Carry) -> Carry:
     """`new` in the `chosen` lanes and `old` in the rest. Lanes are each leaf's leading axes."""
-    if on_host() and np.ndim(chosen) == 0:
-        return new if chosen else old
-    if on_host() and chosen.all() and _shapes(new) == _shapes(old):
-        return new
+    if on_host():
+        if not getattr(chosen, "ndim", 0):
+            return new if chosen else old
+        if chosen.all() and _shapes(new) == _shapes(old):
+            return new
 
     def select(first: Array, second: Array) -> Array:
         spare = tuple(range(xp.ndim(chosen), xp.ndim(first)))
@@ -95,7 +96,7 @@ def pick(holds: Any, then: Any, otherwise: Any) -> Any:
 
 def masked_if(needed: Any, update: Callable[[Carry], Carry], value: Carry) -> Carry:
     """`only_if` for work so slight that XLA does it anyway, which spares it a branch."""
-    if on_host():
+    if on_host() or needed is False:
         return update(value) if needed else value
     return select_lanes(needed, update(value), value)
 

@@ -34,6 +34,8 @@ def matmul(a: Array, b: Array) -> Array:
 def inner(a: Array, b: Array) -> Array:
     """Contract the last axes: `a @ b.T`, with no transpose for XLA to materialise."""
     if on_host():
+        if b.ndim == 1:
+            return a @ b
         return _flat_product(a, b.T) if b.ndim <= 2 else xp.tensordot(a, b, (-1, -1))
     axes = ((a.ndim - 1,), (b.ndim - 1,)), ((), ())
     return lax.dot_general(a, b, axes, precision=lax.Precision.HIGHEST)

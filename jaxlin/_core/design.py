@@ -27,7 +27,6 @@ from jaxlin._arrays.precision import (
     power_of_two_above,
 )
 from jaxlin._arrays.rows import SMALL, fold_blocks, is_small
-from jaxlin._arrays.running import WIDENED_ENTRIES
 from jaxlin._arrays.sharded import Largest, fold_shards, pick_rows
 from jaxlin._arrays.sparse import SparseMatrix
 from jaxlin._core.model import Linear, Tree
@@ -136,14 +135,6 @@ class Design:
         rows = take_slice(self.X, start, len(scale)) - self.shift[None]
         scale = scale.astype(rows.dtype)[:, None]
         return xp.where(scale != 0, scale * self.extend(rows, 1), 0)
-
-    def subset(self, index: Any) -> "Design":
-        """Some of the rows, on the host. A copy that is small beside `X` is made in float64."""
-        if isinstance(self.X, SparseMatrix):
-            return replace(self, X=self.X.take_rows(index))
-        rows = self.X[index]
-        small = 8 * rows.size <= max(self.X.nbytes // 3, 8 * WIDENED_ENTRIES)
-        return replace(self, X=rows.astype(np.float64, copy=False) if small else rows)
 
     def _host_rows(self, X: Any, scale: Any, dtype: Any = np.float64) -> Any:
         """Written in place, as NumPy fuses nothing."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 from jax import Array
 
-from jaxlin._arrays.control import masked_if, select_lanes
+from jaxlin._arrays.control import masked_if, pick, select_lanes
 from jaxlin._arrays.matrix import Matrix
 from jaxlin._arrays.namespace import answer_type, on_host, xp
 from jaxlin._arrays.precision import along, divide, epsilon, inner
@@ -75,6 +75,26 @@ class Problem:
     @property
     def has_kinks(self) -> bool:
         return not self.terms.softness
+
+    def negligible(self, rounding: float) -> Array:
+        """A squared `w` that moves no score by a `rounding`, and is under one of the rows' pull."""
+        # Only the host may keep a value from one step for the next.
+        spread, C, level = self._kept_scales if on_host() else self._scales()
+        # Constant columns have no spread, and the host's sums leave them some roundings of a value.
+        pull = C**2 * (rounding**2 * spread + (16 * epsilon(float)) ** 2 * level)
+        return pick(pull * spread < rounding**2, pull, rounding**2 / spread)
+
+    @cached_property
+    def _kept_scales(self) -> tuple[Array, Array, Array]:
+        return self._scales()
+
+    def _scales(self) -> tuple[Array, Array, Array]:
+        design = self.design
+        return (
+            design.variance.sum(),
+            self.cost * self.weight.sum(),
+            inner(design.shift, design.shift),
+        )
 
     def total(self, by_row: Array) -> Array:
         return self.cost * inner(self.weight, by_row)

@@ -17,12 +17,13 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxlin._arrays import lapack
-from jaxlin._arrays.control import add_diagonal, masked_if, only_if, pick, select_lanes, take
+from jaxlin._arrays.control import add_diagonal, masked_if, only_if, pick, take
 from jaxlin._arrays.namespace import on_host, xp
 from jaxlin._arrays.precision import epsilon, inner, matmul, signed_gram
 from jaxlin._arrays.rows import fold_chosen, gram_block, is_small
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.design import Design
+from jaxlin._core.written_design import subset
 from jaxlin._engine.linear.conjugate_gradients import conjugate_gradients
 from jaxlin._engine.problem import Problem
 
@@ -121,7 +122,7 @@ def _through_rows(problem: Problem, held: Array) -> Callable[[Array], Array]:
     if is_matrix_free(design.X):
         if on_host():
             index = xp.flatnonzero(weight)
-            design, weight = design.subset(index), weight[index]
+            design, weight = subset(design, index), weight[index]
         return lambda v: design.combine(xp.where(weight > 0, weight * design.scores(v), 0))
 
     def add_held(vector: Array, total: Array, design: Design, weight: Array) -> Array:
@@ -148,8 +149,9 @@ def solve(
         )
 
     # With no curved row the bias has no curvature, and the line search sizes its step.
-    idle = xp.where(curvature.held.any(), 0, 1 - design.penalised)
-    diagonal = design.penalised + scale * idle
+    diagonal = masked_if(
+        ~curvature.held.any(), lambda ones: ones + scale * (1 - ones), design.penalised
+    )
     if not curvature.gram.size:
         mass = stiffness * problem.total(curvature.held.astype(slope.dtype))
         scaling = diagonal + mass * curvature.peak * design.extend(
@@ -172,8 +174,9 @@ def solve(
     decrement = -inner(slope, step)
     distorted = scale * inner(jitter * step, step) > JITTER_SHARE * decrement
     step = only_if(distorted, lambda _: iterate(precondition, CG_LIMIT), step)
-    worked = xp.isfinite(decrement)
-    raised = curvature._replace(
-        jitter=pick(worked, curvature.jitter, curvature.jitter * JITTER_GROWTH)
-    )
-    return select_lanes(worked, step, xp.zeros_like(step)), raised
+
+    def give_up(_: tuple[Array, Array]) -> tuple[Array, Array]:
+        return xp.zeros_like(step), curvature.jitter * JITTER_GROWTH
+
+    step, roundings = masked_if(~(abs(decrement) < xp.inf), give_up, (step, curvature.jitter))
+    return step, Curvature(*curvature[:-1], roundings)

@@ -18,6 +18,7 @@ from jaxlin._arrays.precision import RunningSum, accurate_dot, epsilon, inner, m
 from jaxlin._arrays.rows import fold_chosen, is_small
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.design import Design
+from jaxlin._core.written_design import WrittenDesign
 from jaxlin._engine.problem import Goal, Problem
 from jaxlin._engine.solvers import curvature, lagrangian
 from jaxlin._engine.solvers.lagrangian import Iterate
@@ -97,7 +98,8 @@ def synchronise(problem: Problem, state: State) -> State:
 def _add_rows(problem: Problem, total: RunningSum, coefficients: Array) -> RunningSum:
     """Add a combination of the rows, most of whose `coefficients` are likely to be zero."""
     design = problem.design
-    if is_matrix_free(design.X):
+    short = isinstance(design, WrittenDesign) and design.X.size <= BLOCK_ENTRIES
+    if (short and not problem.wide_sums) or is_matrix_free(design.X):
         return total.add(design.combine(coefficients))
 
     def add_widely(total: RunningSum, index: Array, real: Array) -> RunningSum:
@@ -109,8 +111,6 @@ def _add_rows(problem: Problem, total: RunningSum, coefficients: Array) -> Runni
 
 
 def _add_changes(total: RunningSum, design: Design, change: Array) -> RunningSum:
-    if on_host() and design.X.size <= BLOCK_ENTRIES:
-        return total.add(design.combine(change))
     changed = change != 0
 
     def add_some(total: RunningSum, index: Array, real: Array) -> RunningSum:
@@ -139,7 +139,7 @@ def step(problem: Problem, goal: Goal, loop: Loop, elsewhere: Array | float = 0.
     decrement = -inner(slope, direction)
     point, length = lagrangian.descend(problem, old, slope, direction)
     leeway = allowed_error(problem, goal, point.theta, goal.rounding)
-    slack = pick(goal.strict, xp.fmin(tol, leeway / loop.least), tol)
+    slack = masked_if(goal.strict, lambda tol: xp.fmin(tol, leeway / loop.least), tol)
     objective, mismatch, pending = lagrangian.measure(problem, point, slack)
     objective += elsewhere
 
@@ -147,8 +147,12 @@ def step(problem: Problem, goal: Goal, loop: Loop, elsewhere: Array | float = 0.
     # A step that moves no dual by more than its rounding is no step.
     duals = problem.total(old.dual**2) / old.stiffness
     stalled = factorised & ((length == 0) | (decrement <= (SHARPNESS * eps) ** 2 * duals))
-    same_rows = (terms.curvature(point.trial, old.stiffness) == curved).all()
-    solved = same_rows & (abs(length - 1) < 0.1) & curvature.is_exact(held) | stalled
+
+    def same_rows(_: Array) -> Array:
+        return (terms.curvature(point.trial, old.stiffness) == curved).all()
+
+    full = (abs(length - 1) < 0.1) & curvature.is_exact(held)
+    solved = masked_if(full, same_rows, full) | stalled
     settled = factorised & (solved | (decrement <= SETTLED * pending))
 
     allowance = GAP_SHARE * tol * objective
@@ -169,8 +173,8 @@ def step(problem: Problem, goal: Goal, loop: Loop, elsewhere: Array | float = 0.
     exact = solved | (decrement <= leeway * (goal.rounding if goal.sharp else 1)) & (length > SHORT)
     # A sample of the curvature can make a long step along a rare feature look short.
     exact &= held.fraction == 1
-    overtime = (loop.overtime + 1) * (gap_met | (loop.overtime > 0)).astype(xp.int32)
-    stalls = (loop.stalls + 1) * stalled.astype(xp.int32)
+    overtime = pick(gap_met | (loop.overtime > 0), loop.overtime + 1, 0 * loop.overtime)
+    stalls = pick(stalled, loop.stalls + 1, 0 * loop.stalls)
     done = gap_met & (steady & exact | (overtime > PATIENCE)) | (stalls > STALLS)
 
     advance = settled & ~(rows_met & steady) & ~done
@@ -178,7 +182,7 @@ def step(problem: Problem, goal: Goal, loop: Loop, elsewhere: Array | float = 0.
     point = masked_if(advance, lambda at: lagrangian.next_problem(problem, at, growth), point)
     best, least = select_lanes(objective < loop.least, (point.theta, objective), loop[3:5])
     anchor = select_lanes(advance, point.theta, loop.anchor)
-    state = state._replace(point=point, curvature=held)
+    state = State(point, state.summed, state.dual_sum, held)
     may_sample = loop.may_sample & (overtime == 0) & ((held.fraction == 1) | (length > SHORT))
     return Loop(
         state, loop.steps + 1, done, best, least, anchor, advance, overtime, stalls, may_sample
@@ -187,14 +191,7 @@ def step(problem: Problem, goal: Goal, loop: Loop, elsewhere: Array | float = 0.
 
 def allowed_error(problem: Problem, goal: Goal, theta: Array, rounding: float) -> Array:
     """In `w`, squared."""
-    # A `w` this small moves no score by a rounding, and is under a rounding of the rows' pull.
-    design, C = problem.design, problem.cost * problem.weight.sum()
-    spread = design.variance.sum()
-    # Constant columns have no spread, and the host's sums leave them a rounding of their value.
-    pull = rounding**2 * spread + (SHARPNESS * epsilon(float)) ** 2 * inner(
-        design.shift, design.shift
-    )
-    negligible = xp.fmin(rounding**2 / spread, C**2 * pull) + xp.finfo(theta.dtype).tiny
+    negligible = problem.negligible(rounding) + xp.finfo(theta.dtype).tiny
     return DRIFT**2 * xp.maximum(goal.tol, goal.rounding) * problem.squared_norm(theta) + negligible
 
 

@@ -10,6 +10,7 @@ from jaxlin._arrays.namespace import on_host, xp
 from jaxlin._arrays.precision import RunningSum, divide
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.design import Design
+from jaxlin._core.written_design import written_if_small
 from jaxlin._engine.linear.row_space import RowSpace, row_space
 from jaxlin._engine.problem import Goal, Problem, Setup
 from jaxlin._engine.solvers import conditioning, curvature, lagrangian, newton, working_set
@@ -49,6 +50,10 @@ class Newton:
         )
         free = is_matrix_free(design.X)
         self.space = RowSpace(design, None) if free else row_space(design, setup.weight)
+        if on_host() and not free:
+            self.space = self.space._replace(
+                design=written_if_small(self.space.design, setup.weight > 0)
+            )
 
     def remember_nothing(self) -> _Memory:
         design, weight = self.space.design, self.setup.weight

@@ -1,7 +1,7 @@
 """Newton steps on the rows that are near a kink, for the host, where shapes may change.
 
 The other rows lie on linear pieces of their loss, so their duals are constants in the dual sum.
-After each smooth problem, one product with `X` shows whether any has left its piece, and those
+Now and then, one product with `X` shows whether any has left its piece, and those
 join the set. It is a product with the change of `w`, so the type of `X` has digits enough.
 """
 
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxlin._core.written_design import subset
 from jaxlin._engine.problem import Goal, Problem
 from jaxlin._engine.solvers import lagrangian, newton
 from jaxlin._engine.solvers.newton import Loop
@@ -17,14 +18,18 @@ from jaxlin._engine.solvers.newton import Loop
 # Fewer rows than these take no less time, and a set of over this share of them saves none.
 LEAST_ROWS = 1000
 LARGEST_SHARE = 0.5
+# A set is a copy, so of an `X` with this many entries it takes half as much.
+LARGE = 2**25
 # A set holds this many times the rows that have curvature.
 SPARE = 6.0
 # It is chosen afresh once it could shrink by this factor.
 SHRINK = 4.0
 
-# The other rows are also checked once its own have moved by this share of their room...
+# The other rows are checked once its own have moved by this share of their room, or by the
+# second at the end of a smooth problem.
 MOVE = 0.5
-# ...and its steps are undone if the strays outnumber this share of it.
+SETTLED_MOVE = 0.02
+# Its steps are undone if the strays outnumber this share of it.
 ROLLBACK = 0.2
 
 _BY_ROW = "residual", "trial", "dual", "multiplier"
@@ -36,13 +41,15 @@ def suits(problem: Problem) -> bool:
 
 def solve(problem: Problem, goal: Goal, loop: Any) -> Loop:
     kept, growth = np.zeros(len(problem.weight), bool), 1
+    share = LARGEST_SHARE if problem.design.X.shape[1] * len(kept) < LARGE else LARGEST_SHARE / 2
+    largest = share * np.count_nonzero(problem.weight)
     while not loop.done and loop.steps < goal.max_steps:
         state: Any = newton.synchronise(problem, loop.state)
         point, loop = state.point, loop._replace(state=state)
         room = problem.terms.room(point.trial, point.stiffness)
         room[problem.weight == 0] = np.inf
         size = growth * _size(np.count_nonzero(room < 0))
-        if size >= LARGEST_SHARE * np.count_nonzero(problem.weight):
+        if size >= largest:
             loop = newton.step(problem, goal, loop)
             continue
         edge = np.partition(room, size)[size]
@@ -67,7 +74,7 @@ def _solve_on(
     """Step on these rows until they are solved, or others have strayed. Also returns those."""
     design, terms, state, point = problem.design, problem.terms, whole.state, whole.state.point
     few = replace(terms, origin=terms.origin[index], low=terms.low[index], high=terms.high[index])
-    part = replace(problem, design=design.subset(index), terms=few, weight=problem.weight[index])
+    part = replace(problem, design=subset(design, index), terms=few, weight=problem.weight[index])
     first = point._replace(**{name: getattr(point, name)[index] for name in _BY_ROW})
     if design.X.dtype != np.float64:
         error = part.residual(point.theta) - first.residual
@@ -79,8 +86,10 @@ def _solve_on(
     while True:
         loop = newton.step(part, goal, loop, max(float(elsewhere), 0.0))
         end, over = loop.state.point, loop.done or loop.steps >= goal.max_steps
-        moved = end.residual - checked
-        if not (over or (loop.fresh) or moved @ moved > len(index) * (MOVE * reach) ** 2):
+        curved, moved = np.count_nonzero(loop.state.curvature.held), end.residual - checked
+        too_large = loop.fresh and SHRINK * growth * _size(curved) < len(index)
+        allowed = (SETTLED_MOVE if loop.fresh else MOVE) * reach
+        if not (over or too_large) and moved @ moved <= len(index) * allowed**2:
             continue
         checked = end.residual
         residual = point.residual - problem.scores(end.theta - point.theta, rough=True)
@@ -88,8 +97,7 @@ def _solve_on(
         dual = terms.prox(trial, end.stiffness)
         strays = dual != point.dual
         strays[index] = False
-        curved = np.count_nonzero(loop.state.curvature.held)
-        if over or strays.any() or SHRINK * growth * _size(curved) < len(index):
+        if over or strays.any() or too_large:
             break
 
     new = lagrangian.Iterate(end.theta, residual, trial, dual, point.dual.copy(), end.stiffness)
