@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
+from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.running import WIDENED_ENTRIES
 from jaxlin._arrays.sparse import SparseMatrix
 from jaxlin._core.design import Design
@@ -46,7 +45,7 @@ def _written(design: Design, table: Any) -> WrittenDesign:
 def written_if_small(design: Design, live: Any) -> Design:
     if isinstance(design.X, SparseMatrix) or design.X.size > WIDENED_ENTRIES:
         return design
-    return _written(design, design.block(np.int32(0), live))
+    return _written(design, design.block(xp.int32(0), live))
 
 
 def subset(design: Design, index: Any) -> Design:
@@ -55,4 +54,4 @@ def subset(design: Design, index: Any) -> Design:
         return replace(design, X=design.X.take_rows(index))
     if 8 * len(index) * design.features > max(LARGEST_COPY * design.X.nbytes, 16 * WIDENED_ENTRIES):
         return replace(design, X=design.X[index])
-    return _written(design, design.rows(index, np.ones(len(index), bool)))
+    return _written(design, design.rows(index, xp.ones(len(index), bool)))

@@ -72,6 +72,14 @@ class Loop(NamedTuple):
     """Whether a sample of the curved rows has given good steps so far."""
 
 
+def blank(problem: Problem) -> State:
+    """With no duals in its sums."""
+    none = xp.zeros_like(problem.weight)
+    theta = xp.zeros(problem.design.width, none.dtype)
+    point = Iterate(theta, none, none, none, none, xp.ones((), none.dtype))
+    return State(point, none, RunningSum(theta, theta), curvature.empty(problem))
+
+
 def begin(state: State) -> Loop:
     theta, zero, no = state.point.theta, xp.int32(0), xp.bool_(False)
     return Loop(

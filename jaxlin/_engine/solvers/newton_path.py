@@ -13,7 +13,7 @@ from jaxlin._core.design import Design
 from jaxlin._core.written_design import written_if_small
 from jaxlin._engine.linear.row_space import RowSpace, row_space
 from jaxlin._engine.problem import Goal, Problem, Setup
-from jaxlin._engine.solvers import conditioning, curvature, lagrangian, newton, working_set
+from jaxlin._engine.solvers import conditioning, lagrangian, newton, working_set
 from jaxlin._engine.solvers.method import Attempt, Restart, Trail
 from jaxlin._engine.solvers.polish import polish, round_carefully
 from jaxlin.losses._piecewise import BoxTerms
@@ -56,12 +56,9 @@ class Newton:
             )
 
     def remember_nothing(self) -> _Memory:
-        design, weight = self.space.design, self.setup.weight
-        blank, none, zero = xp.zeros(design.width, weight.dtype), 0 * weight, 0 * weight[0]
-        point = lagrangian.Iterate(blank, none, none, none, none, zero + 1)
-        held = curvature.empty(self.setup.problem(design, zero + 1))
-        state = newton.State(point, none, RunningSum(blank, blank), held)
-        return _Memory(state, Trail.blank((blank, none), zero), zero + xp.inf)
+        zero = 0 * self.setup.weight[0]
+        state = newton.blank(self.setup.problem(self.space.design, zero + 1))
+        return _Memory(state, Trail.blank(state.point[:2], zero), zero + xp.inf)
 
     def solve(self, memory: _Memory, cost: Array, own: Restart, goal: Goal) -> tuple[Any, Attempt]:
         space = self.space
@@ -89,7 +86,11 @@ class Newton:
         lonely = own.binding | ~memory.trail.reaches(cost)
         beginning, summed, dual_sum = masked_if(lonely, alone, followed)
         point = lagrangian.restart(problem, *beginning)
+        steps = xp.int32(0)
+        if on_host() and lonely and not own.binding and not is_matrix_free(problem.design.X):
+            point, steps = working_set.start_from_sample(problem, goal, point)
         loop = newton.begin(newton.State(point, summed, dual_sum, old.curvature))
+        loop = loop._replace(steps=xp.int32(steps))
         if on_host() and working_set.suits(problem):
             loop = working_set.solve(problem, goal, loop)
         else:

@@ -12,8 +12,9 @@ import numpy as np
 
 from jaxlin._core.written_design import subset
 from jaxlin._engine.problem import Goal, Problem
-from jaxlin._engine.solvers import lagrangian, newton
+from jaxlin._engine.solvers import curvature, lagrangian, newton
 from jaxlin._engine.solvers.newton import Loop
+from jaxlin.losses._piecewise import BoxTerms
 
 # Fewer rows than these take no less time, and a set of over this share of them saves none.
 LEAST_ROWS = 1000
@@ -31,6 +32,13 @@ MOVE = 0.5
 SETTLED_MOVE = 0.02
 # Its steps are undone if the strays outnumber this share of it.
 ROLLBACK = 0.2
+
+# A cold start samples this share of the rows, or this many for each column, for this many steps.
+SAMPLE_SHARE = 0.15
+SAMPLE_PER_COLUMN = 16
+SAMPLE_STEPS = 12
+# It ends sooner with fewer curved rows a column than this, as its noise outgrows the smoothing.
+CURVED_PER_COLUMN = 6
 
 _BY_ROW = "residual", "trial", "dual", "multiplier"
 
@@ -64,6 +72,38 @@ def solve(problem: Problem, goal: Goal, loop: Any) -> Loop:
     return loop
 
 
+def start_from_sample(problem: Problem, goal: Goal, cold: Any) -> tuple[Any, Any]:
+    """Take the first steps on a sample, which guides them as well. Also returns their number."""
+    rows = len(problem.weight)
+    share = max(SAMPLE_SHARE, SAMPLE_PER_COLUMN * problem.design.width / rows, LEAST_ROWS / rows)
+    if share > LARGEST_SHARE / 2 or not isinstance(problem.terms, BoxTerms):
+        return cold, 0
+    index = np.flatnonzero(curvature.lottery(rows, np.float64) < share)
+    part = replace(_restricted(problem, index), cost=problem.cost / share)
+    point = cold._replace(**{name: getattr(cold, name)[index] for name in _BY_ROW})
+    loop: Any = newton.begin(newton.blank(part)._replace(point=point))
+    while not loop.done and loop.steps < min(SAMPLE_STEPS, goal.max_steps // 2):
+        loop = newton.step(part, goal, loop)
+        curved = np.count_nonzero(loop.state.curvature.held)
+        if loop.fresh and curved < CURVED_PER_COLUMN * problem.design.width:
+            break
+    theta, stiffness, terms = loop.state.point.theta, loop.state.point.stiffness, problem.terms
+    residual = problem.residual(theta)
+    if not problem.objective(theta, residual) < problem.objective(cold.theta, cold.residual):
+        return cold, loop.steps
+    middle = 0 * residual
+    if problem.has_kinks:
+        middle, stiffness = (terms.low + terms.high) / 2, stiffness / newton.EASY_GROWTH
+    return lagrangian.restart(problem, theta, residual, middle, stiffness), loop.steps
+
+
+def _restricted(problem: Problem, index: Any) -> Problem:
+    terms = problem.terms
+    few = replace(terms, origin=terms.origin[index], low=terms.low[index], high=terms.high[index])
+    design, weight = subset(problem.design, index), problem.weight[index]
+    return replace(problem, design=design, terms=few, weight=weight)
+
+
 def _size(curved: Any) -> int:
     return int(max(LEAST_ROWS, SPARE * curved))
 
@@ -73,15 +113,16 @@ def _solve_on(
 ) -> tuple[Loop, Any]:
     """Step on these rows until they are solved, or others have strayed. Also returns those."""
     design, terms, state, point = problem.design, problem.terms, whole.state, whole.state.point
-    few = replace(terms, origin=terms.origin[index], low=terms.low[index], high=terms.high[index])
-    part = replace(problem, design=subset(design, index), terms=few, weight=problem.weight[index])
+    part = _restricted(problem, index)
     first = point._replace(**{name: getattr(point, name)[index] for name in _BY_ROW})
     if design.X.dtype != np.float64:
         error = part.residual(point.theta) - first.residual
         first = lagrangian.restart(part, point.theta, first.residual + error, *first[-2:])
     held = state.curvature._replace(held=state.curvature.held[index])
     loop: Any = whole._replace(state=newton.State(first, point.dual[index], state.dual_sum, held))
-    elsewhere = problem.total(terms.value(point.residual)) - part.total(few.value(first.residual))
+    elsewhere = problem.total(terms.value(point.residual)) - part.total(
+        part.terms.value(first.residual)
+    )
     checked = first.residual
     while True:
         loop = newton.step(part, goal, loop, max(float(elsewhere), 0.0))
