@@ -37,13 +37,16 @@ from jaxlin._engine.linear.systems import (
 )
 from jaxlin._engine.problem import Options, Task, prepare
 from jaxlin._engine.ridge.system import make_system, wide_system
-from jaxlin._engine.solvers.curvature import lottery
+from jaxlin._engine.solvers.curvature import random_signs
 from jaxlin._engine.solvers.polish import bias_interval
 from jaxlin.losses import Loss, PiecewiseQuadratic
 from jaxlin.losses._piecewise import BoxTerms
 
-# A rehearsal of the derivative may miss by this share of `w`.
-ACCURACY = 1e-3
+# A rehearsal may miss a derivative by this share of it...
+ACCURACY = 3e-3
+# ...and a zero one by this share of `w`, which grows like the rounding of a sum past these rows.
+NOISE = 1e-4
+FEW_ROWS = 100
 
 
 class _Inputs(NamedTuple):
@@ -140,27 +143,30 @@ def _is_easy(optimum: Saddle, at: _Constants, kernel: Kernel | None, costs: Arra
         return jnp.array(False)
     pulls, w = costs * at.dual, optimum.theta[0, 0, : at.design.features]
     noise = epsilon(w.dtype) ** 2 * inner(pulls**2, diagonal(kernel.products))
-    return (at.factor.error <= ACCURACY / 10) & (noise <= (ACCURACY / 100) ** 2 * inner(w, w))
+    return (at.factor.error <= NOISE) & (noise <= (NOISE / 10) ** 2 * inner(w, w))
 
 
 def _is_sound(loss: Loss, optimum: Saddle, inputs: _Inputs, at: _Constants) -> Array:
     """Whether the working type holds the derivative, by a rehearsal with a known answer.
 
     The conditions are off by their rounding, as their derivatives will be. From a point whose `w`
-    has some signs flipped, one Newton step must still lead back to the optimum.
+    is a little off in every column, one Newton step must still lead back to the optimum.
     """
     conditions = jax.grad(lambda unknowns: _lagrangian(loss, unknowns, inputs, at))
     rounding, hessian = jax.linearize(conditions, optimum)
-    w = at.design.penalised * optimum.theta[0, 0]
-    away = w * jnp.sign(lottery(len(w), w.dtype, scrambled=True) - 0.5)
-    moved = hessian(Saddle(away[None, None], jnp.zeros_like(optimum.beta)))
-    back = _solve(loss, at, hessian, jax.tree.map(jnp.add, rounding, moved)).theta[0, 0]
-    error = at.design.penalised * (back - away)
+    w, rows = at.design.penalised * optimum.theta[0, 0], len(at.free)
+    away = NOISE / ACCURACY * w * random_signs(len(w), w.dtype)
+    # A change of the weights pulls this hard, and the free rows must take that up exactly.
+    pull = jnp.sum(jnp.where(at.free, 0, inputs.costs * at.dual) ** 2)
+    pull = jnp.sqrt(divide(pull, at.free.sum().astype(w.dtype)))
+    shoves = jnp.where(at.free, pull * random_signs(rows, w.dtype), 0)[: optimum.beta.size]
+    moved = hessian(Saddle(away[None, None], shoves[None, None]))
+    wanted = Saddle(moved.theta + rounding.theta, moved.beta + NOISE / ACCURACY * rounding.beta)
+    error = at.design.penalised * (_solve(loss, at, hessian, wanted).theta[0, 0] - away)
+    allowed = min(NOISE * max(rows / FEW_ROWS, 1) ** 0.5, ACCURACY)
     # Where `w` is zero to rounding, so is its derivative.
-    faint = (
-        jnp.sum(w[: at.design.features] ** 2) * at.design.variance.sum() <= epsilon(w.dtype) ** 2
-    )
-    return (jnp.sum(error**2) <= ACCURACY**2 * jnp.sum(w**2)) | faint & jnp.isfinite(error).all()
+    faint = inner(w, w) * at.design.variance.sum() <= epsilon(jnp.float32) ** 2
+    return (inner(error, error) <= allowed**2 * inner(w, w)) | faint & jnp.isfinite(error).all()
 
 
 def _pieces(loss: Loss, X: Matrix, y: Array, costs: Array, fit: Fit) -> tuple[Array, Array, Array]:

@@ -31,9 +31,6 @@ def is_settled(problem: Problem, goal: Goal, state: newton.State) -> Array:
     design, point, held = problem.design, state.point, state.curvature
     eps, w = epsilon(point.theta.dtype), point.theta[: design.features]
 
-    def signs(count: int) -> Array:
-        return xp.sign(curvature.lottery(count, w.dtype, scrambled=True) - 0.5)
-
     usual = goal._replace(tol=xp.maximum(goal.tol, USUAL_TOL))
     limit = newton.allowed_error(problem, usual, point.theta, epsilon(xp.float32))
     limit *= 1 if goal.sharp else LENIENCE**2
@@ -42,7 +39,9 @@ def is_settled(problem: Problem, goal: Goal, state: newton.State) -> Array:
     rounding = roundings * (eps**1.5 if problem.wide_sums else eps) * problem.cost
     # The host's plain sums take the shift off afterwards.
     squares = design.variance + design.shift**2 * float(on_host() and not problem.wide_sums)
-    noise = rounding * xp.sqrt(inner(duals, duals) * squares) * signs(len(w))
+    noise = (
+        rounding * xp.sqrt(inner(duals, duals) * squares) * curvature.random_signs(len(w), w.dtype)
+    )
     # Where wider arithmetic is to be had, a doubt is better removed than estimated.
     can_widen = goal.backed or (on_host() and not problem.wide_sums)
     doubt = inner(noise, noise) > limit
@@ -52,7 +51,7 @@ def is_settled(problem: Problem, goal: Goal, state: newton.State) -> Array:
         size = xp.sqrt(inner(w**2, design.variance)) + abs(design.bias(point.theta))
         missed = curved * (abs(point.dual - point.multiplier) / point.stiffness + eps * size)
         stiffness = problem.ratio(curved, missed, 1)
-        shaken = shaken + stiffness * missed * signs(len(curved))
+        shaken = shaken + stiffness * missed * curvature.random_signs(len(curved), w.dtype)
         stiffest = HIDDEN / (eps * problem.cost * held.peak.max())
         stiffness = pick(doubt, xp.minimum(stiffness, stiffest), stiffness)
         if goal.sharp and goal.backed:

@@ -108,12 +108,19 @@ def update(problem: Problem, old: Curvature, curved: Array, may_sample: Array) -
     return Curvature(gram, held, fraction, xp.maximum(peak, gram.diagonal()), turnover, old.jitter)
 
 
-def lottery(count: int, dtype: DTypeLike, *, scrambled: bool = False) -> Array:
-    """Fixed numbers in [0, 1]: evenly spread multiples of the golden ratio, or a hash of those."""
-    bits = xp.arange(1, count + 1, dtype=xp.uint32) * xp.uint32(0x9E3779B9)
-    if scrambled:
-        bits = (bits ^ (bits >> 15)) * xp.uint32(0x85EBCA6B)
-    return bits.astype(dtype) / 2.0**32
+def lottery(count: int, dtype: DTypeLike) -> Array:
+    """A fixed, evenly spread number in [0, 1] for each row."""
+    return _golden_multiples(count).astype(dtype) / 2.0**32
+
+
+def random_signs(count: int, dtype: DTypeLike) -> Array:
+    """Fixed, but with no pattern."""
+    bits = _golden_multiples(count)
+    return 2 * ((bits ^ (bits >> 15)) * xp.uint32(0x85EBCA6B) >> 31).astype(dtype) - 1
+
+
+def _golden_multiples(count: int) -> Array:
+    return xp.arange(1, count + 1, dtype=xp.uint32) * xp.uint32(0x9E3779B9)
 
 
 def _through_rows(problem: Problem, held: Array) -> Callable[[Array], Array]:
