@@ -226,7 +226,9 @@ def _from_rows(gram: Gram, alpha: Array) -> Factor:
     root = xp.sqrt(xp.maximum(values, 0))[:, None] * inner(turn.T * lengths[None], vectors)
     _, singular, directions = lapack.svd(root)
 
-    rounding = RANK_ROUNDINGS * eps * xp.maximum(singular[0], 1)
+    # The SVD's own error grows with its size. Float64 has digits to spare for that.
+    growth = max(len(matrix) ** 0.5 / 4, 1) if alpha.dtype.itemsize == 8 else 1
+    rounding = RANK_ROUNDINGS * growth * eps * xp.maximum(singular[0], 1)
     cutoff = rounding + xp.sqrt(
         inner(directions**2, xp.where(squares > 0, gram.noise * scale**2, 0))
     )
