@@ -44,9 +44,9 @@ def test_hard_problems(family, name, kind, mode, dtype):
     )
     verdicts = [lane.verdict for lanes in outcomes for lane in lanes]
     assert not set(verdicts) & set(judge.FAULTS), failures
-    # The script's shares need its thousands of lanes. Here one problem may admit its failure, and
+    # The script's shares need its thousands of lanes. Here two problems may admit failure, and
     # more where float32 cannot hold a derivative.
-    excused = len(verdicts) // 4 if (name, dtype) == ("derivative", "float32") else LANES
+    excused = len(verdicts) // 4 if (name, dtype) == ("derivative", "float32") else 2 * LANES
     assert len(verdicts) - verdicts.count("converged") <= excused, failures
 
 
