@@ -12,6 +12,7 @@ from jaxlin._verbs.selection import GridEdgeWarning
 from jaxlin._verbs.training import train
 from jaxlin.files.models import load, save
 from jaxlin.files.predictor import Predictor
+from jaxlin.penalty import Penalty
 
 __version__ = "0.1.0"
 
@@ -21,6 +22,7 @@ __all__ = [
     "Fit",
     "GridEdgeWarning",
     "Linear",
+    "Penalty",
     "Predictor",
     "Status",
     "cross_validate",

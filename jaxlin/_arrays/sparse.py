@@ -161,6 +161,17 @@ class SparseMatrix:
         columns = self.by_column.with_values(function(self.by_column.values))
         return SparseMatrix(rows, columns, self.shape)
 
+    def scale_columns(self, factor: Any) -> "SparseMatrix":
+        rows, columns = self.by_row, self.by_column
+        if isinstance(rows, Compressed):
+            return self.map(lambda values: values * factor[rows.matrix.indices])
+        assert isinstance(columns, Chunks)
+        return SparseMatrix(
+            rows.with_values(rows.values * take(factor, rows.columns)),
+            columns.with_values(columns.values * take(factor, columns.owner)[None]),
+            self.shape,
+        )
+
     def astype(self, dtype: Any) -> "SparseMatrix":
         return self if dtype == self.dtype else self.map(lambda values: values.astype(dtype))
 

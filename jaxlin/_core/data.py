@@ -18,6 +18,7 @@ from jaxlin._arrays.precision import along
 from jaxlin._arrays.running import solver
 from jaxlin._core.model import Linear, Tree
 from jaxlin._core.result import Fit
+from jaxlin.penalty import Penalty, check_penalty
 
 
 @jax.tree_util.register_dataclass
@@ -30,12 +31,24 @@ class Data:
     weight: Any
     finite: bool = field(metadata={"static": True})
     """Whether `X` is known to be finite, which spares the solver a pass or a copy."""
+    penalty: Penalty | None = None
+    """What the columns' coefficients cost. None is `‖w‖²`."""
 
 
 def check_data(
-    X: Any, y: Any, sample_weight: Any, *, labels: bool, dtype: DTypeLike | None = None
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    *,
+    labels: bool,
+    dtype: DTypeLike | None = None,
+    penalty: Any = None,
+    zero_scale: bool = False,
 ) -> Data:
-    """Check the data, and cast it to one float type. With `labels`, `y` becomes ±1."""
+    """Check the data, and cast it to one float type. With `labels`, `y` becomes ±1.
+
+    `zero_scale` allows the penalty to leave columns out, as ridge's may.
+    """
     X, y = as_matrix(X), checks.numeric("y", y)
     if X.ndim != 2 or 0 in X.shape:
         raise ValueError(
@@ -62,7 +75,8 @@ def check_data(
     else:
         checks.require_finite("y", y, dtype, counted)
         checks.require_faithful_cast("y", y, dtype, None if is_hidden(weight) else live)
-    return Data(checks.cast(X, dtype), checks.cast(y, dtype), weight, finite)
+    penalty = check_penalty(penalty, X.shape[1], dtype, zero_allowed=zero_scale)
+    return Data(checks.cast(X, dtype), checks.cast(y, dtype), weight, finite, penalty)
 
 
 def check_weight(sample_weight: Any, y_shape: tuple[int, ...], dtype: DTypeLike) -> Values:

@@ -32,6 +32,7 @@ from jaxlin._verbs.scoring import (
 from jaxlin._verbs.search import Search, Trial, search
 from jaxlin._verbs.selection import Ties, held_out, reweighted, score_lanes
 from jaxlin.losses import Loss, as_loss
+from jaxlin.penalty import Penalty
 
 
 @jax.tree_util.register_dataclass
@@ -75,6 +76,7 @@ def cross_validate(
     scoring: str | Scorer | None = None,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
+    penalty: Penalty | None = None,
     tol: float | None = None,
     max_steps: int = MAX_STEPS,
 ) -> CrossValidation:
@@ -89,7 +91,7 @@ def cross_validate(
     differentiable where the scorer is.
     """
     loss = as_loss(loss)
-    data = check_data(X, y, sample_weight, labels=loss.labels)
+    data = check_data(X, y, sample_weight, labels=loss.labels, penalty=penalty)
     known = (*CLASSIFICATION, NegLoss(loss)) if loss.labels else (NegLoss(loss), *REGRESSION)
     scorer = find_scorer(known[0] if scoring is None else scoring, known)
     family = loss_family("jaxlin.cross_validate", loss, data, fit_intercept, tol, max_steps)

@@ -6,13 +6,14 @@ from jax import Array
 
 from jaxlin._arrays import checks
 from jaxlin._arrays.checks import Values
-from jaxlin._arrays.control import map_groups, put
+from jaxlin._arrays.control import map_groups
 from jaxlin._arrays.matrix import Matrix, as_matrix, combine_rows, require_dense, times_rows
 from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import along, matmul
 from jaxlin._arrays.sharded import entries
 from jaxlin._core.data import Data, by_target, check_data, check_strength, in_range
 from jaxlin._core.model import Linear
+from jaxlin.penalty import ElasticNet
 
 
 def check_model(model: Any) -> Linear:
@@ -25,12 +26,27 @@ def check_model(model: Any) -> Linear:
 
 
 def check_call(
-    model: Any, X: Any, y: Any, sample_weight: Any, strength: Any, *, labels: bool
+    model: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    strength: Any,
+    *,
+    labels: bool,
+    penalty: Any = None,
 ) -> tuple[Linear, Data, Values]:
     """Check the arguments of an objective: the SVM's with `labels`, else ridge's."""
     name = "C" if labels else "alpha"
     model, X = check_model(model), as_matrix(X)
-    data = check_data(X, y, sample_weight, labels=labels, dtype=model.common_type(X))
+    data = check_data(
+        X,
+        y,
+        sample_weight,
+        labels=labels,
+        dtype=model.common_type(X),
+        penalty=penalty,
+        zero_scale=not labels,
+    )
     strength = check_strength(name, strength, data.X.dtype, zero_allowed=not labels)
     targets, lanes = data.y.shape[1:], model.lanes
     wanted = strength.shape + targets
@@ -50,6 +66,7 @@ class Evaluation(NamedTuple):
     strength: Array
     poison: Array
     """By lane, 1, or NaN where a traced input is bad."""
+    penalty: ElasticNet
 
     @property
     def scores(self) -> Array:
@@ -57,24 +74,19 @@ class Evaluation(NamedTuple):
         scores += self.model.b[..., None]
         return scores
 
-    @property
-    def squared_norm(self) -> Array:
-        return xp.sum(self.model.w**2, axis=-1)
-
-    def gradient(self, by_score: Array, penalty: Array | float) -> Linear:
-        """From the derivative by each score, and the factor of `w` that the penalty adds."""
-        w = (
-            combine_rows(by_score, self.X, differentiable=True)
-            + xp.expand_dims(penalty * self.poison, -1) * self.model.w
-        )
+    def gradient(self, by_score: Array, factor: Array | float) -> Linear:
+        """From the derivative by each score, and the factor of `½ R(w)` in the objective."""
+        w = combine_rows(by_score, self.X, differentiable=True) + xp.expand_dims(
+            factor * self.poison, -1
+        ) * self.penalty.gradient(self.model.w)
         return Linear(w, by_score.sum(axis=-1) * self.poison)
 
-    def hessian(self, by_score: Array | None, penalty: Array | float) -> Array:
+    def hessian(self, by_score: Array | None, factor: Array | float) -> Array:
         """From the second derivative by each score. Lanes that share it share one product."""
         require_dense(self.X, "The Hessian", "Use `jax.jvp` of the gradient for its products.")
         rows = xp.pad(entries(self.X), ((0, 0), (0, 1)), constant_values=1)
-        identity = xp.diag(put(xp.ones(rows.shape[1], self.y.dtype), -1, 0))
-        scale = (penalty * self.poison)[..., None, None]
+        identity = xp.diag(xp.pad(self.penalty.square, (0, 1)))
+        scale = (factor * self.poison)[..., None, None]
         result = scale * along(identity, scale)
         if by_score is None:
             return result
@@ -94,6 +106,7 @@ def line_up(model: Linear, data: Data, strength: Array, *, labels: bool) -> Eval
     valid = along(clean.valid.reshape(targets), model.b) & in_range(
         strength, zero_allowed=not labels
     )
-    poison = xp.broadcast_to(xp.where(valid, 1, xp.nan).astype(dtype), lanes)
+    penalty = ElasticNet.of(data.penalty, w.shape[-1], dtype)
+    poison = xp.broadcast_to(xp.where(valid & penalty.in_range, 1, xp.nan).astype(dtype), lanes)
     y, weight = along(clean.y.reshape(*targets, -1), w), along(clean.weight, w)
-    return Evaluation(model, clean.X, y, weight, strength, poison)
+    return Evaluation(model, clean.X, y, weight, strength, poison, penalty)

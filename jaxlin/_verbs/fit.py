@@ -26,11 +26,13 @@ from jaxlin._core.data import (
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit, void_unless, warn_on_failure
+from jaxlin._core.scaled import in_scaled_columns
 from jaxlin._engine.choice import MAX_STEPS, exact_solver, targets_at_once
 from jaxlin._engine.derivatives import plain_unless_differentiated
 from jaxlin._engine.optimality import differentiable_fit
 from jaxlin._engine.problem import Options, Start, Task
 from jaxlin.losses import Loss, as_loss
+from jaxlin.penalty import Penalty, refuse_selection
 
 
 @on_mesh
@@ -42,6 +44,7 @@ def fit(
     *,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
+    penalty: Penalty | None = None,
     tol: float | None = None,
     max_steps: int = MAX_STEPS,
     init: Linear | Fit | None = None,
@@ -56,13 +59,24 @@ def fit(
     in a `y` that is not a label.
     """
     options = {"sample_weight": sample_weight, "fit_intercept": fit_intercept, "tol": tol}
-    return fit_as("jaxlin.fit", as_loss(loss), X, y, C, max_steps=max_steps, init=init, **options)
+    return fit_as(
+        "jaxlin.fit",
+        as_loss(loss),
+        X,
+        y,
+        C,
+        max_steps=max_steps,
+        init=init,
+        penalty=penalty,
+        **options,
+    )
 
 
 def fit_as(caller: str, loss: Loss, X: Any, y: Any, C: Any, **given: Any) -> Fit:
     """`fit`, whose warnings name `caller`."""
-    data = check_data(X, y, given["sample_weight"], labels=loss.labels)
+    data = check_data(X, y, given["sample_weight"], labels=loss.labels, penalty=given["penalty"])
     dtype = data.X.dtype
+    refuse_selection(data.penalty, caller, "")
     strength = check_strength("C", C, dtype, zero_allowed=False)
     options = Options(loss, checks.flag("fit_intercept", given["fit_intercept"]))
     tol, steps = (
@@ -104,6 +118,16 @@ def _solve(
     options: Options, data: Data, C: Array, start: Start | None, tol: Array, max_steps: Array
 ) -> tuple[Fit, Array]:
     """The fit, and which of its lanes the host could do better."""
+
+    def solve_targets(data: Data, start: Start | None) -> tuple[Fit, Array]:
+        return _solve_targets(options, data, C, start, tol, max_steps)
+
+    return in_scaled_columns(solve_targets, data, start)
+
+
+def _solve_targets(
+    options: Options, data: Data, C: Array, start: Start | None, tol: Array, max_steps: Array
+) -> tuple[Fit, Array]:
     targets = by_target(data, labels=options.loss.labels)
 
     def solve_target(y: Array, weight: Array, valid: Array, start: Start | None) -> Any:

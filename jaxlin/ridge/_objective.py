@@ -61,7 +61,8 @@ def _derivative(order: int, model: Linear, data: Data, alpha: Array) -> Any:
     residual = without_overflow(at.y - at.scores, at.weight)
     if order == 0:
         return (
-            xp.sum(at.weight * residual**2, axis=-1) + at.strength * at.squared_norm
+            xp.sum(at.weight * residual**2, axis=-1)
+            + 2 * at.strength * at.penalty.value(at.model.w)
         ) * at.poison
     if order == 1:
         return at.gradient(-2 * at.weight * residual, 2 * at.strength)

@@ -10,6 +10,7 @@ from jaxlin._core.mesh import on_mesh
 from jaxlin._verbs.cross_validate import CrossValidation, loss_family, validate
 from jaxlin._verbs.fit import MAX_STEPS
 from jaxlin._verbs.scoring import CLASSIFICATION, Scorer, find_scorer
+from jaxlin.penalty import Penalty
 from jaxlin.svm._objective import Loss, named_loss
 
 
@@ -28,6 +29,7 @@ def cross_validate(
     scoring: str | Scorer = "accuracy",
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
+    penalty: Penalty | None = None,
     loss: Loss | None = None,
     tol: float | None = None,
     max_steps: int = MAX_STEPS,
@@ -40,7 +42,7 @@ def cross_validate(
 
     The default `loss` is the hinge, or the squared hinge where `y` has three columns or more.
     """
-    data = check_data(X, y, sample_weight, labels=True)
+    data = check_data(X, y, sample_weight, labels=True, penalty=penalty)
     loss = default_loss(data.y.size // len(data.y)) if loss is None else loss
     family = loss_family(
         "svm.cross_validate", named_loss(loss), data, fit_intercept, tol, max_steps

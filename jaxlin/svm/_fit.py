@@ -7,6 +7,7 @@ from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit
 from jaxlin._verbs.fit import MAX_STEPS, fit_as
+from jaxlin.penalty import Penalty
 from jaxlin.svm._objective import Loss, named_loss
 
 
@@ -18,6 +19,7 @@ def fit(
     *,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
+    penalty: Penalty | None = None,
     loss: Loss = "hinge",
     tol: float | None = None,
     max_steps: int = MAX_STEPS,
@@ -32,4 +34,14 @@ def fit(
     The model, the objective and the duals are differentiable in `X`, `C` and `sample_weight`.
     """
     options = {"sample_weight": sample_weight, "fit_intercept": fit_intercept, "tol": tol}
-    return fit_as("svm.fit", named_loss(loss), X, y, C, max_steps=max_steps, init=init, **options)
+    return fit_as(
+        "svm.fit",
+        named_loss(loss),
+        X,
+        y,
+        C,
+        max_steps=max_steps,
+        init=init,
+        penalty=penalty,
+        **options,
+    )

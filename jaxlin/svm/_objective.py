@@ -17,6 +17,7 @@ from jaxlin._core.model import Linear
 from jaxlin._verbs import scoring
 from jaxlin._verbs.evaluation import check_call, line_up
 from jaxlin._verbs.selection import score_lanes
+from jaxlin.penalty import Penalty
 
 Loss = Literal["hinge", "squared_hinge"]
 
@@ -36,9 +37,14 @@ def objective(
     *,
     sample_weight: ArrayLike | None = None,
     loss: Loss = "hinge",
+    penalty: Penalty | None = None,
 ) -> Float[Array, "*lanes"]:
     """`½‖w‖²` plus `C` times the weighted mean loss. `C` is `n` times scikit-learn's."""
-    return _derivative(0, named_loss(loss), *check_call(model, X, y, sample_weight, C, labels=True))
+    return _derivative(
+        0,
+        named_loss(loss),
+        *check_call(model, X, y, sample_weight, C, labels=True, penalty=penalty),
+    )
 
 
 @on_mesh
@@ -50,9 +56,14 @@ def gradient(
     *,
     sample_weight: ArrayLike | None = None,
     loss: Loss = "hinge",
+    penalty: Penalty | None = None,
 ) -> Linear:
     """The objective's gradient. A row exactly on the margin adds nothing, as in `jax.grad`."""
-    return _derivative(1, named_loss(loss), *check_call(model, X, y, sample_weight, C, labels=True))
+    return _derivative(
+        1,
+        named_loss(loss),
+        *check_call(model, X, y, sample_weight, C, labels=True, penalty=penalty),
+    )
 
 
 @on_mesh
@@ -64,9 +75,14 @@ def hessian(
     *,
     sample_weight: ArrayLike | None = None,
     loss: Loss = "hinge",
+    penalty: Penalty | None = None,
 ) -> Float[Array, "*lanes d+1 d+1"]:
     """The objective's Hessian, with the bias last. The hinge adds nothing to the penalty's."""
-    return _derivative(2, named_loss(loss), *check_call(model, X, y, sample_weight, C, labels=True))
+    return _derivative(
+        2,
+        named_loss(loss),
+        *check_call(model, X, y, sample_weight, C, labels=True, penalty=penalty),
+    )
 
 
 @solver(0, 1)
@@ -77,7 +93,7 @@ def _derivative(
     cost = at.strength[..., None] * at.weight / at.weight.sum(axis=-1, keepdims=True)
     by_score = loss.derivatives(without_overflow(at.scores, at.weight), at.y)[order]
     if order == 0:
-        return (at.squared_norm / 2 + xp.sum(cost * by_score, axis=-1)) * at.poison
+        return (at.penalty.value(at.model.w) + xp.sum(cost * by_score, axis=-1)) * at.poison
     if order == 1:
         return at.gradient(cost * by_score, 1)
     return at.hessian(cost * by_score if loss.softness else None, 1)

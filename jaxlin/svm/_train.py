@@ -21,6 +21,7 @@ from jaxlin._core.data import Data, by_target, check_data, check_init, check_str
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit, warn_on_failure
+from jaxlin._core.scaled import in_scaled_columns
 from jaxlin._engine.derivatives import refuse_derivative
 from jaxlin._engine.descent import by_default, sweep
 from jaxlin._engine.linear.whitening import Whitening
@@ -28,6 +29,7 @@ from jaxlin._engine.problem import Goal, Options, Problem, Task
 from jaxlin._engine.solvers import quasi_newton
 from jaxlin._engine.solvers.quasi_newton import Point, Trained
 from jaxlin._verbs.training import DEFAULT_STEPS, DEFAULT_TOL, LinearLane, Recipe, check_recipe
+from jaxlin.penalty import Penalty, refuse_selection
 from jaxlin.svm._objective import Loss, named_loss
 from jaxlin.svm._train_mapped import check_rows, train_mapped
 
@@ -45,6 +47,7 @@ def train(
     *,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
+    penalty: Penalty | None = None,
     loss: Loss = "hinge",
     optimizer: optax.GradientTransformation | None = None,
     steps: int = DEFAULT_STEPS,
@@ -70,6 +73,8 @@ def train(
     options = Options(named_loss(loss), checks.flag("fit_intercept", fit_intercept))
     shown = None if progress is None else checks.flag("progress", progress)
     if _stays_in_file(X, batch_size):
+        if penalty is not None:
+            raise ValueError("A run from a file takes no penalty; load X with `np.array(X)`.")
         _require_concrete(y, C, sample_weight, tol, init, key)
         X, y = np.asarray(checks.numeric("X", X)), checks.numeric("y", y)
         slabs.check_shapes(X, y)
@@ -87,7 +92,8 @@ def train(
             "leave progress out. Other runs are one compiled call."
         )
     else:
-        data = check_data(X, y, sample_weight, labels=True)
+        data = check_data(X, y, sample_weight, labels=True, penalty=penalty)
+        refuse_selection(data.penalty, "train", "Use `fit`, whose zeros are exact.")
         strength = check_strength("C", C, data.X.dtype, zero_allowed=False)
         recipe, key = check_recipe(optimizer, steps, batch_size, key, precondition, len(data.X))
         start = None if init is None else check_init(init, data, strength)
@@ -113,9 +119,14 @@ def _require_concrete(*arguments: object) -> None:
 
 
 @compiled(0, 1)
-def _guarded(options: Options, recipe: Recipe, *arguments: object) -> Fit:
-    advice = "Use `svm.fit`, whose derivative is the optimum's."
-    return refuse_derivative(partial(_sweep, options, recipe), advice, *arguments)
+def _guarded(
+    options: Options, recipe: Recipe, data: Data, C: Array, start: Linear | None, *rest: Any
+) -> Fit:
+    def run(data: Data, start: Linear | None) -> Fit:
+        advice = "Use `svm.fit`, whose derivative is the optimum's."
+        return refuse_derivative(partial(_sweep, options, recipe), advice, data, C, start, *rest)
+
+    return in_scaled_columns(run, data, start)
 
 
 def _sweep(
