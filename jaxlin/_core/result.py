@@ -43,7 +43,7 @@ class Status(enum.IntEnum):
 
 _MESSAGES = {
     Status.CONVERGED: "The gap is within the tolerance.",
-    Status.ONE_CLASS: "All weighted rows have one label, so the optimum is w = 0, b = that label.",
+    Status.ONE_CLASS: "All weighted rows have one label, so w = 0 and the bias predicts it.",
     Status.NO_BOUND: "A user's own objective has no bound on its distance from the optimum.",
     Status.MAX_STEPS: (
         "The steps ran out before the gap met the tolerance. Allow more steps; "

@@ -141,7 +141,7 @@ class Setup(NamedTuple):
     costs: Array
     valid: Array
     only_label: Array
-    """The label of all weighted rows, if they share one and there is a bias; else 0."""
+    """The bias that predicts the label of all weighted rows, if they share one; else 0."""
     signs: Any
     """What turns a dual into the one that users see, which for labels is never negative."""
 
@@ -172,7 +172,7 @@ def prepare(options: Options, task: Task, C: Array) -> Setup:
     only_label = xp.zeros((), y.dtype)
     if loss.labels and options.intercept:
         positive, negative = (live & (y > 0)).any(), (live & (y < 0)).any()
-        only_label = positive.astype(y.dtype) - negative.astype(y.dtype)
+        only_label = loss.sure_score * (positive.astype(y.dtype) - negative.astype(y.dtype))
     terms = loss.terms(y if loss.labels else xp.where(live, y, y[xp.argmax(weight)]), live)
     weight, costs = relative * (rows / relative.sum()), xp.where(valid, C, 1) / rows
     return Setup(terms, weight, costs, valid, only_label, y if loss.labels else 1.0)

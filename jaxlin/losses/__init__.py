@@ -4,6 +4,7 @@ and any of them can be passed to `jaxlin.fit`."""
 from jaxlin.losses._epsilon_insensitive import epsilon_insensitive
 from jaxlin.losses._hinge import hinge, squared_hinge
 from jaxlin.losses._huber import huber
+from jaxlin.losses._logistic import logistic
 from jaxlin.losses._loss import Loss, as_loss
 from jaxlin.losses._piecewise import PiecewiseQuadratic
 from jaxlin.losses._squared_error import squared_error
@@ -15,6 +16,7 @@ __all__ = [
     "epsilon_insensitive",
     "hinge",
     "huber",
+    "logistic",
     "squared_error",
     "squared_hinge",
 ]

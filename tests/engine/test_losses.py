@@ -81,6 +81,9 @@ CASES = {
         True,
     ),
     "logistic": Case(logistic, lambda f, y: np.logaddexp(0, -y * f), logistic_solution, True),
+    "closed-form logistic": Case(
+        losses.logistic, lambda f, y: np.logaddexp(0, -y * f), logistic_solution, True
+    ),
 }
 REGRESSION = [name for name, case in CASES.items() if not case.labels]
 
