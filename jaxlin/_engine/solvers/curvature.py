@@ -6,7 +6,7 @@ such row.
 
 At a large `scale` the identity is lost in the sum's rounding. The factor then includes a little
 jitter and serves as a preconditioner for conjugate gradients, whose products go through the rows
-themselves and keep it. Data too large to factorise has only those, with a diagonal preconditioner.
+themselves and keep it. Data too large to factorise goes to `matrix_free`.
 """
 
 from collections.abc import Callable
@@ -23,9 +23,9 @@ from jaxlin._arrays.precision import epsilon, inner, matmul, signed_gram
 from jaxlin._arrays.rows import fold_chosen, gram_block, is_small
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.design import Design
-from jaxlin._core.written_design import subset
 from jaxlin._engine.linear.conjugate_gradients import conjugate_gradients
 from jaxlin._engine.problem import Problem
+from jaxlin._engine.solvers import matrix_free
 
 # Past this many rows a feature, a sample of them describes the curvature well enough.
 SAMPLE_PER_FEATURE = 8
@@ -42,10 +42,6 @@ JITTER_SHARE = 0.05
 # ...and stop at this reduction of the squared residual, or after this many products.
 CG_REDUCTION = 1e-3
 CG_LIMIT = 20
-# Without a factor they may take this many, and the preconditioner holds this share of the rows'
-# diagonal: all of it would scatter the many eigenvalues that are 1 (Hsia, Chiang and Lin, 2018).
-MATRIX_FREE_LIMIT = 300
-DIAGONAL_SHARE = 0.01
 
 
 class Curvature(NamedTuple):
@@ -126,11 +122,6 @@ def _golden_multiples(count: int) -> Array:
 def _through_rows(problem: Problem, held: Array) -> Callable[[Array], Array]:
     """The product with `Σ weight · h · x xᵀ`."""
     design, weight = problem.design, problem.weight * held.astype(problem.weight.dtype)
-    if is_matrix_free(design.X):
-        if on_host():
-            index = xp.flatnonzero(weight)
-            design, weight = subset(design, index), weight[index]
-        return lambda v: design.combine(xp.where(weight > 0, weight * design.scores(v), 0))
 
     def add_held(vector: Array, total: Array, design: Design, weight: Array) -> Array:
         def add_rows(total: Array, index: Array, real: Array) -> Array:
@@ -160,11 +151,7 @@ def solve(
         ~curvature.held.any(), lambda ones: ones + scale * (1 - ones), design.penalised
     )
     if not curvature.gram.size:
-        mass = stiffness * problem.total(curvature.held.astype(slope.dtype))
-        scaling = diagonal + mass * curvature.peak * design.extend(
-            0 * design.shift + DIAGONAL_SHARE, 1
-        )
-        return iterate(lambda residual: residual / scaling, MATRIX_FREE_LIMIT), curvature
+        return matrix_free.solve(problem, curvature.held, stiffness, diagonal, slope), curvature
 
     def add_prior(diagonal: Array) -> Array:
         missed = RARE_FEATURE_PRIOR * (1 - curvature.fraction)
