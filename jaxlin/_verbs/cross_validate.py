@@ -1,6 +1,6 @@
 """Choose a strength on held-out rows, and fit it to all rows."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -19,15 +19,17 @@ from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit, warn_on_failure
 from jaxlin._engine.problem import Options
 from jaxlin._verbs.fit import MAX_STEPS, solve
-from jaxlin._verbs.folds import Folds, make_folds
+from jaxlin._verbs.folds import Folds, Splits, make_folds
 from jaxlin._verbs.grid import C_COUNT, default_C
 from jaxlin._verbs.scoring import (
     CLASSIFICATION,
     REGRESSION,
     NegLoss,
     Scorer,
+    check_scorer,
     find_scorer,
     is_built_in,
+    needs_labels,
 )
 from jaxlin._verbs.search import Search, Trial, search
 from jaxlin._verbs.selection import Ties, held_out, reweighted, score_lanes
@@ -72,7 +74,7 @@ def cross_validate(
     y: ArrayLike,
     C: Float[ArrayLike, " K"] | None = None,
     *,
-    folds: int | Iterable[tuple[ArrayLike, ArrayLike]] = 5,
+    folds: Splits = 5,
     scoring: str | Scorer | None = None,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
@@ -82,8 +84,8 @@ def cross_validate(
 ) -> CrossValidation:
     """Score `jaxlin.fit` for each `C` on held-out rows, and refit the best on all rows.
 
-    `C=None` picks a grid that follows the data's scale. `folds` is a number of folds, cut in the
-    rows' order and stratified for a loss of labels, or `(train, validation)` index pairs.
+    `C=None` picks a grid that follows the data's scale. `folds` is as in `svm.cross_validate`,
+    and stratified only for labels.
 
     `scoring` is "neg_loss", a name that `svm.cross_validate` takes for a loss of labels or
     `ridge.cross_validate` for another, or a JAX function of `(scores, y, weight)`. It defaults to
@@ -116,6 +118,7 @@ def validate(
     family: Family, data: Data, strengths: Any, folds: Any, scorer: Scorer, per_target: bool = False
 ) -> CrossValidation:
     """`cross_validate` on checked data."""
+    check_scorer(scorer, data, per_target=per_target)
     found, fit = select(family, data, strengths, folds, scorer, per_target)
     status = found.status_to_report(default_grid=strengths is None)
     warn_on_failure(status, found.trials.gap, family.caller)
@@ -159,7 +162,7 @@ def select(
     if folds is None and family.leave_one_out is not None:
         found = search(leave_one_out, [None], grid, ties=ties, grows=default)
         return found, _pick(jax.tree.map(lambda leaf: leaf[0], found.trials.kept), found.best)
-    splits = make_folds(folds, data, stratified=family.labels)
+    splits = make_folds(folds, data, stratified=family.labels or needs_labels(scorer))
     # Taken in turn, the folds and the final fit share one compiled solver.
     each = splits.each() if is_concrete(data, grid) else splits
     found = search(run_fold, each, grid, ties=ties, grows=default)

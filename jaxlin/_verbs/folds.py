@@ -1,16 +1,22 @@
 """Cross-validation folds as weights on the rows, so that all folds share one `X`."""
 
 import numbers
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxlin._arrays import checks
+from jaxlin._arrays.control import put
 from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.running import solver
 from jaxlin._core.data import Data
+
+Splits = int | float | tuple[ArrayLike, ArrayLike] | Iterable[tuple[ArrayLike, ArrayLike]]
+"""A number of folds, the share of the rows to hold out once, or `(train, validation)` pairs."""
 
 
 class Folds(NamedTuple):
@@ -27,32 +33,68 @@ def make_folds(folds: Any, data: Data, *, stratified: bool) -> Folds:
     rows = len(data.X)
     if not isinstance(folds, numbers.Number):
         return _from_pairs(folds, rows)
-    count = checks.count("folds", folds, least=2)
+    share = not isinstance(folds, numbers.Integral) and 0 < cast(float, folds) < 1
+    if not share and not isinstance(folds, numbers.Integral):
+        raise TypeError(
+            f"folds is {folds!r}; pass a Python integer, or a share to hold out, such as 0.2."
+        )
+    count = 2 if share else checks.count("folds", folds, least=2)
     if data.weight is not None and not checks.is_hidden(data.weight):
         rows = int(np.asarray(data.weight).reshape(rows, -1).any(axis=1).sum())
     if count > rows:
-        raise ValueError(f"folds is {count}, but only {rows} rows have weight; pass fewer folds.")
-    return _from_count(data.y, data.weight, count, stratified)
+        raise ValueError(f"folds is {folds}, but only {rows} rows have weight; pass fewer folds.")
+    if not share:
+        return _from_count(data.y, data.weight, count, stratified)
+    split = _from_share(data.y, data.weight, float(cast(float, folds)), stratified)
+    if not checks.is_hidden(split.validation) and not np.asarray(split.validation).any():
+        raise ValueError(f"folds is {folds}, which holds out no row; pass a larger share.")
+    return split
+
+
+class _Classes(NamedTuple):
+    label: Array
+    """By row. Those without weight are in the last class, whose size counts as 0."""
+    rank: Array
+    """By row, its place in its class, from 1."""
+    sizes: Array
+    begin: Array
+    """How many rows are in the classes that appear earlier."""
+
+
+def _classes(y: Array, weight: Array | None, stratified: bool) -> _Classes:
+    rows = len(y)
+    positive = y.reshape(rows, -1) > 0 if stratified else xp.ones((rows, 1), bool)
+    kinds = positive.shape[1] + 1
+    label = xp.where(positive.any(axis=1), positive.argmax(axis=1), kinds - 1)
+    if weight is not None:
+        label = xp.where((weight > 0).reshape(rows, -1).any(axis=1), label, kinds)
+    order = xp.argsort(label, stable=True)
+    starts = xp.searchsorted(label[order], xp.arange(kinds + 1, dtype=label.dtype))
+    starts = starts.astype(label.dtype)
+    sizes, first = xp.pad(xp.diff(starts), (0, 1)), order[xp.minimum(starts, rows - 1)]
+    begin = xp.sum(xp.where(first[None] < first[:, None], sizes[None], 0), axis=1)
+    return _Classes(label, put(order, order, xp.arange(rows)) - starts[label] + 1, sizes, begin)
 
 
 @solver(2, 3)
 def _from_count(y: Array, weight: Array | None, count: int, stratified: bool) -> Folds:
     """Each class is cut, in its rows' order, into nearly equal runs: scikit-learn's folds."""
-    rows = len(y)
-    live = xp.ones(rows, bool) if weight is None else (weight > 0).reshape(rows, -1).any(axis=1)
-    member = live[None]
-    if stratified:
-        positive = y.reshape(rows, -1).T > 0
-        label = xp.where(positive.any(axis=0), positive.argmax(axis=0), len(positive))
-        member = member & (label[None] == xp.arange(len(positive) + 1)[:, None])
-    sizes, first = member.sum(axis=1), member.argmax(axis=1)
-    begin = xp.sum(xp.where(first[None] < first[:, None], sizes[None], 0), axis=1)[:, None]
+    label, rank, sizes, begin = _classes(y, weight, stratified)
     # Deal all rows out in order of class, and see how many of each class every fold gets.
-    fold = xp.arange(count)[None]
-    dealt = (begin + sizes[:, None] - 1 - fold) // count - (begin - 1 - fold) // count
-    rank = xp.where(member, xp.cumsum(member, axis=1), 0).sum(axis=0)
-    assigned = xp.sum(xp.cumsum(dealt, axis=1)[member.argmax(axis=0)] < rank[:, None], axis=1)
-    validation = assigned[None] == fold.T
+    fold, last = xp.arange(count)[None], begin[:, None] - 1
+    dealt = (last + sizes[:, None] - fold) // count - (last - fold) // count
+    validation = xp.sum(xp.cumsum(dealt, axis=1)[label] < rank[:, None], axis=1)[None] == fold.T
+    return Folds(~validation, validation)
+
+
+@solver(2, 3)
+def _from_share(y: Array, weight: Array | None, share: float, stratified: bool) -> Folds:
+    """The last rows of each class are held out, but never its first."""
+    label, rank, sizes, begin = _classes(y, weight, stratified)
+    # Rounded as running totals, the classes' parts add up to the whole share.
+    before, after = (xp.round(share * total.astype(y.dtype)) for total in (begin, begin + sizes))
+    kept = xp.maximum(sizes - (after - before).astype(sizes.dtype), 1)
+    validation = ((rank > kept[label]) & (rank <= sizes[label]))[None]
     return Folds(~validation, validation)
 
 
@@ -65,12 +107,21 @@ def shuffled_folds(rows: int, count: int, seed: int, classes: np.ndarray | None 
     return Folds(~validation, validation)
 
 
+def _is_flat(part: Any) -> bool:
+    """Whether this is a list of rows, and so not a pair of them."""
+    if isinstance(part, list | tuple | range):
+        return not part or np.ndim(part[0]) == 0
+    return np.ndim(part) == 1 and np.asarray(part).dtype != object
+
+
 def _from_pairs(folds: Any, rows: int) -> Folds:
     try:
-        pairs = [(train, validation) for train, validation in folds]
+        given = list(folds)
+        alone = len(given) == 2 and all(map(_is_flat, given))
+        pairs = [(train, validation) for train, validation in ([given] if alone else given)]
     except (TypeError, ValueError) as error:
         raise TypeError(
-            "folds must be a count or (train, validation) index pairs; "
+            "folds must be a count, a share or (train, validation) index pairs; "
             "for a scikit-learn splitter, pass `splitter.split(X, y)`."
         ) from error
     if not pairs:

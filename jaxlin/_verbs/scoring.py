@@ -4,21 +4,24 @@ Each takes scores `(*lanes, T, n)`, with targets and weights of that rank that b
 and gives one number a lane.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
-from jaxlin._arrays.control import map_groups
+from jaxlin._arrays import checks
+from jaxlin._arrays.control import map_groups, stop_gradient
 from jaxlin._arrays.matrix import BLOCK_ENTRIES
 from jaxlin._arrays.namespace import answer_type, host, on_host, xp
 from jaxlin._arrays.precision import divide
 from jaxlin._arrays.running import compiled
-from jaxlin._core.data import without_overflow
-from jaxlin.losses import Loss
+from jaxlin._core.data import Data, without_overflow
+from jaxlin.losses import Loss, logistic
 
 Scorer = Callable[[Array, Array, Array], Array]
 
@@ -54,16 +57,42 @@ def _one_vs_rest(y: Array, weight: Array) -> Array:
 
 
 def _correct(scores: Array, y: Array, weight: Array) -> Array:
-    """1 for each right prediction, and NaN for a NaN score. A score of 0 predicts -1."""
-    right = (scores > 0) == (y > 0)
+    """1 for each right prediction. A score of 0 predicts -1, and classes may be 0 and 1."""
+    right, lawful = (scores > 0) == (y > 0), abs(y) == 1
     if y.shape[-2] > 1:
         best = scores.argmax(axis=-2, keepdims=True) == y.argmax(axis=-2, keepdims=True)
-        right = xp.where(_one_vs_rest(y, weight)[..., None, None], best, right)
-    return xp.where(xp.isnan(scores), xp.nan, right.astype(scores.dtype))
+        classes = _one_vs_rest(y, weight)[..., None, None]
+        right, lawful = xp.where(classes, best, right), lawful | classes & (y == 0)
+    # A traced target that is no label cannot be refused.
+    return xp.where(xp.isnan(scores) | ~lawful, xp.nan, right.astype(scores.dtype))
+
+
+def _of_own_class(scores: Array, y: Array, weight: Array) -> Array:
+    """Each row's score for its class, as `(*lanes, 1, n)`. NaN unless the targets are classes."""
+    own = xp.sum(xp.where(y > 0, scores, 0), axis=-2, keepdims=True)
+    return xp.where(_one_vs_rest(y, weight)[..., None, None], own, xp.nan)
 
 
 def accuracy(scores: Array, y: Array, weight: Array) -> Array:
     return _mean(_correct(scores, y, weight), weight).mean(axis=-1)
+
+
+@dataclass(frozen=True)
+class TopK:
+    """How often a row's class is among its `k` highest scores. Ties go to the earlier class."""
+
+    k: int
+
+    @property
+    def __name__(self) -> str:
+        return f"top_{self.k}_accuracy"
+
+    def __call__(self, scores: Array, y: Array, weight: Array) -> Array:
+        own, earlier = _of_own_class(scores, y, weight), xp.cumsum(y > 0, axis=-2) == 0
+        ahead = xp.sum((scores > own) | earlier & (scores == own), axis=-2, keepdims=True)
+        unknown = xp.isnan(own) | xp.isnan(scores).any(axis=-2, keepdims=True)
+        right = xp.where(unknown, xp.nan, (ahead < self.k).astype(scores.dtype))
+        return _mean(right, weight).mean(axis=-1)
 
 
 def balanced_accuracy(scores: Array, y: Array, weight: Array) -> Array:
@@ -88,6 +117,23 @@ def roc_auc(scores: Array, y: Array, weight: Array) -> Array:
 
 def neg_hinge(scores: Array, y: Array, weight: Array) -> Array:
     return -_mean(xp.maximum(y * _error(scores, y, weight), 0), weight).mean(axis=-1)
+
+
+def neg_log_loss(scores: Array, y: Array, weight: Array) -> Array:
+    """Of independent columns, each of which holds log-odds."""
+    return NegLoss(logistic)(scores, y, weight)
+
+
+def neg_softmax_log_loss(scores: Array, y: Array, weight: Array) -> Array:
+    """Of classes whose probabilities are the softmax of a row's scores."""
+    scores = without_overflow(scores, weight)
+    scores = scores - stop_gradient(scores.max(axis=-2, keepdims=True))
+    total = xp.exp(scores).sum(axis=-2, keepdims=True)
+    return -_mean(xp.log(total) - _of_own_class(scores, y, weight), weight).mean(axis=-1)
+
+
+# The model decides which of the two this name means.
+neg_softmax_log_loss.__name__ = neg_log_loss.__name__
 
 
 def neg_mean_squared_error(scores: Array, y: Array, weight: Array) -> Array:
@@ -126,21 +172,82 @@ class NegLoss:
 
 
 CLASSIFICATION = (accuracy, balanced_accuracy, roc_auc, neg_hinge)
+LOGISTIC = (accuracy, balanced_accuracy, roc_auc, neg_log_loss)
+SOFTMAX = (accuracy, balanced_accuracy, roc_auc, neg_softmax_log_loss)
 REGRESSION = (neg_mean_squared_error, neg_root_mean_squared_error, neg_mean_absolute_error, r2)
 
 
+def needs_labels(scorer: Scorer) -> bool:
+    return isinstance(scorer, TopK) or scorer in CLASSIFICATION + LOGISTIC + SOFTMAX
+
+
 def is_built_in(scorer: Scorer) -> bool:
-    return isinstance(scorer, NegLoss) or scorer in CLASSIFICATION + REGRESSION
+    return isinstance(scorer, NegLoss) or needs_labels(scorer) or scorer in REGRESSION
 
 
 def find_scorer(scoring: Any, known: tuple[Scorer, ...]) -> Scorer:
-    by_name = {scorer.__name__: scorer for scorer in known}
-    if not callable(scoring) and scoring not in by_name:
+    """Beside the `known` ones, accuracies suit any model: a regression may be of class columns."""
+    if callable(scoring):
+        return scoring
+    by_name = {scorer.__name__: scorer for scorer in (*known, accuracy, balanced_accuracy)}
+    name = scoring if isinstance(scoring, str) else ""
+    if top := re.fullmatch(r"top_([1-9][0-9]*)_accuracy", name):
+        return TopK(int(top[1]))
+    if name not in by_name:
         raise ValueError(
-            f"scoring is {scoring!r}; pass one of {', '.join(by_name)}, "
-            "or a JAX function of (scores, y, weight)."
+            f"scoring is {scoring!r}; pass one of {', '.join(by_name)}, top_5_accuracy or the "
+            "like, or a JAX function of (scores, y, weight)."
         )
-    return scoring if callable(scoring) else by_name[scoring]
+    return by_name[name]
+
+
+def check_scorer(scorer: Scorer, data: Data, *, per_target: bool) -> None:
+    """Refuse a scorer that cannot work on these targets, before any time goes into fitting."""
+    shape = data.y.shape[:1] if per_target else data.y.shape
+    if not is_built_in(scorer):
+        _check_users_scorer(scorer, jax.ShapeDtypeStruct(shape, data.y.dtype))
+    elif needs_labels(scorer):
+        _check_labels(scorer, data, shape[1] if len(shape) == 2 else 1)
+
+
+def _check_users_scorer(scorer: Scorer, lane: jax.ShapeDtypeStruct) -> None:
+    contract = (
+        f"pass a JAX function of (scores, y, weight), each of shape {lane.shape}, that returns one "
+        "number. scikit-learn's metrics and scorers work in `jaxlin.estimators`."
+    )
+    try:
+        hash(scorer)
+        result = jax.eval_shape(lambda *arrays: scorer(*arrays), lane, lane, lane)
+    except Exception as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise TypeError(f"scoring fails ({type(error).__name__}: {cause}); {contract}") from error
+    if getattr(result, "shape", None) != ():
+        found = f"shape {result.shape}" if hasattr(result, "shape") else repr(result)
+        raise ValueError(f"scoring returns {found}; {contract}")
+
+
+def _check_labels(scorer: Scorer, data: Data, columns: int) -> None:
+    name = f"scoring is {scorer.__name__!r}"
+    if isinstance(scorer, TopK) and scorer.k >= columns:
+        raise ValueError(
+            f"{name}, which needs more than {scorer.k} class columns, scored together, but has "
+            f"{columns}; pass a smaller k, or 'accuracy'."
+        )
+    if checks.is_hidden(data.y) or checks.is_hidden(data.weight):
+        return
+    y = np.asarray(data.y).reshape(len(data.y), -1)
+    if data.weight is not None:
+        y = np.where(np.asarray(data.weight).reshape(len(y), -1) > 0, y, np.nan)
+        y = np.nan_to_num(y[~np.isnan(y).all(axis=1)], nan=-1)
+    signs = abs(y) == 1
+    if columns > 1 and (signs | (y == 0)).all() and ((y > 0).sum(axis=1) == 1).all():
+        return
+    if isinstance(scorer, TopK) or not signs.all():
+        others = "" if isinstance(scorer, TopK) else "labels of -1 and +1, or "
+        raise ValueError(
+            f"{name}, but y does not hold classes; pass {others}a column for each class with one "
+            "+1 in each row, as `svm.one_vs_rest` makes. For real targets, use 'r2' or the like."
+        )
 
 
 def by_lane(scorer: Scorer, scores: Array, y: Array, weight: Array, *, joint: bool) -> Array:
