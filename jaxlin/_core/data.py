@@ -79,19 +79,21 @@ def check_data(
     return Data(checks.cast(X, dtype), checks.cast(y, dtype), weight, finite, penalty)
 
 
-def check_weight(sample_weight: Any, y_shape: tuple[int, ...], dtype: DTypeLike) -> Values:
-    weight = checks.numeric("sample_weight", sample_weight)
+def check_weight(
+    sample_weight: Any, y_shape: tuple[int, ...], dtype: DTypeLike, name: str = "sample_weight"
+) -> Values:
+    weight = checks.numeric(name, sample_weight)
     if weight.shape not in (y_shape[:1], y_shape):
         raise ValueError(
-            f"sample_weight has shape {weight.shape}; pass one weight a row, {y_shape[:1]}, "
+            f"{name} has shape {weight.shape}; pass one weight a row, {y_shape[:1]}, "
             f"or the shape of y, {y_shape}."
         )
     if not is_hidden(weight):
         values = checks.cast(np.asarray(weight), dtype)
         holds = np.asarray(np.isfinite(values) & (values >= 0))
-        checks.require("sample_weight", weight, holds, "weights must be finite and not negative.")
+        checks.require(name, weight, holds, "weights must be finite and not negative.")
         if not np.asarray(values).any(axis=0).all():
-            raise ValueError("sample_weight is zero in every row; give some row a positive weight.")
+            raise ValueError(f"{name} is zero in every row; give some row a positive weight.")
         return values
     return checks.cast(weight, dtype)
 

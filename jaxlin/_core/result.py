@@ -20,6 +20,7 @@ from jaxlin._arrays.checks import is_hidden, is_traced
 from jaxlin._arrays.namespace import on_host, xp
 from jaxlin._arrays.running import rearrange
 from jaxlin._core.model import pick_lanes
+from jaxlin._core.printing import Printed, Table, lane_name, readable
 
 _quiet = ContextVar("quiet", default=False)
 
@@ -68,7 +69,7 @@ class ConvergenceWarning(UserWarning):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Printed):
     """A solver's result, by lane. A pytree; `fit[k]` and `fit[k, t]` pick lanes."""
 
     model: Any
@@ -97,23 +98,18 @@ class Fit:
     def __getitem__(self, index: Any) -> "Fit":
         return pick_lanes(self, self.status.shape, index)
 
-    def __repr__(self) -> str:
-        columns = self.strength, self.objective, self.gap, self.steps, self.status
-        if not all(
-            isinstance(column, Array | np.ndarray | np.generic)
-            and not is_traced(column)
-            and column.shape == np.shape(self.status)
-            for column in columns
-        ):
-            return f"Fit({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
-        strength, objective, gap, steps, status = map(np.asarray, columns)
-        lines = [f"{'lane':>7} {'strength':>11} {'objective':>13} {'gap':>8} {'steps':>6}  status"]
-        lines += [
-            f"{','.join(map(str, lane)) or '-':>7} {strength[lane]:11.4g} {objective[lane]:13.7g} "
-            f"{gap[lane]:8.1e} {steps[lane]:6.0f}  {Status(int(status[lane])).name.lower()}"
-            for lane in np.ndindex(status.shape)
-        ]
-        return "\n".join(lines)
+    def _tables(self) -> tuple[tuple[int, ...], Callable[[Any], Table]]:
+        columns = readable(self.strength, self.objective, self.gap, self.steps, self.status)
+        strength, objective, gap, steps, status = columns
+
+        def row(index: int) -> list[str]:
+            at: Any = np.unravel_index(index, status.shape)
+            numbers = f"{strength[at]:.4g} {objective[at]:.7g} {gap[at]:.1e} {steps[at]:.0f}"
+            return [lane_name(at) or "-", *numbers.split(), Status(int(status[at])).name.lower()]
+
+        header = "lane", "strength", "objective", "gap", "steps", "status"
+        failed = np.flatnonzero(status > Status.NO_BOUND).tolist()
+        return (), lambda _: Table(header, ">>>>><", status.size, row, kept=failed)
 
 
 def _compare(values: Any, test: Callable[[Any], Any]) -> Any:

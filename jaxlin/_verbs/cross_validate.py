@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,11 +17,13 @@ from jaxlin._arrays.running import is_concrete, rearrange, resident, runs_on_hos
 from jaxlin._core.data import Data, check_data, check_strength
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
+from jaxlin._core.printing import Printed, Table
 from jaxlin._core.result import Fit, warn_on_failure
 from jaxlin._engine.problem import Options
 from jaxlin._verbs.fit import MAX_STEPS, solve
 from jaxlin._verbs.folds import Folds, Splits, make_folds
 from jaxlin._verbs.grid import C_COUNT, default_C
+from jaxlin._verbs.score_table import score_table
 from jaxlin._verbs.scoring import (
     CLASSIFICATION,
     REGRESSION,
@@ -38,8 +41,8 @@ from jaxlin.penalty import Penalty
 
 
 @jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class CrossValidation:
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation(Printed):
     """A pytree. With `per_target`, scores and the best strength gain a last axis T."""
 
     strengths: Float[Array, " K"]
@@ -52,6 +55,11 @@ class CrossValidation:
     fold_scores: Float[Array, "F K *T"] | None
     fold_models: Linear | None
     """Lanes `(F, K)` or `(F, K, T)`. Leave-one-out has neither of these two."""
+    status: Int[Array, "K *T"]
+    """The highest `Status` of the fits behind each score."""
+
+    def _tables(self) -> tuple[tuple[int, ...], Callable[[Any], Table]]:
+        return self.strengths.shape[:-1], partial(score_table, self)
 
 
 class Family(NamedTuple):
@@ -127,11 +135,14 @@ def validate(
     if strengths is not None:
         found.warn_at_edge(f"the grid of {family.strength}", f"{family.strength}=None")
 
-    def assemble(grid: Array, scores: Array, best: Array, *rest: Any) -> CrossValidation:
+    def assemble(grid: Array, scores: Array, best: Array, ends: Array, *rest: Any) -> Any:
+        worst = ends.max(axis=0).reshape(*scores.shape, -1).max(axis=-1)
+        rest += (worst,)
         return CrossValidation(grid, scores, best, grid[best], *rest)
 
     by_fold = (None, None) if folds is None else (found.trials.scores, found.trials.kept)
-    return rearrange(assemble, found.strengths, found.scores, found.best, fit, *by_fold)
+    by_strength = found.strengths, found.scores, found.best, found.trials.status
+    return rearrange(assemble, *by_strength, fit, *by_fold)
 
 
 def select(
