@@ -1,6 +1,6 @@
-"""Least squares, ridge and the linear SVM as differentiable JAX functions."""
+"""Least squares, ridge, logistic regression and the linear SVM as differentiable JAX functions."""
 
-from jaxlin import losses, ridge, svm
+from jaxlin import logistic, losses, ridge, svm
 from jaxlin._arrays.matrix import prepare
 from jaxlin._core.model import Linear
 from jaxlin._core.result import ConvergenceWarning, Fit, Status
@@ -28,6 +28,7 @@ __all__ = [
     "cross_validate",
     "fit",
     "load",
+    "logistic",
     "losses",
     "preconditioner",
     "prepare",

@@ -155,6 +155,11 @@ def box_qp(X, y, C, low, high, softness=0.0, epsilon=0.0, weight=None, intercept
     return x[:d], x[d] * intercept + level
 
 
+def logistic_objective(w, b, X, y, C, weight=None):
+    w = np.asarray(w, float)
+    return w @ w / 2 + costs(C, y, weight) @ np.logaddexp(0, -y * (X @ w + float(b)))
+
+
 def logistic_solution(X, y, C, weight=None, intercept=True):
     """`(w, b)` of logistic regression, by SciPy's trust-region Newton method."""
     cost, rows = costs(C, y, weight), y[:, None] * np.c_[X, np.full(len(y), float(intercept))]

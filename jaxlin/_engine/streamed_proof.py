@@ -26,7 +26,7 @@ from jaxlin._core.mapped import MappedRows
 from jaxlin._core.model import Linear
 from jaxlin._engine.certificate import balanced_gap
 from jaxlin._engine.linear.whitening import Whitening
-from jaxlin.losses import PiecewiseQuadratic
+from jaxlin.losses import Loss
 
 # Each pass reads the whole file, so the search ends here with the best bound that it has.
 MAX_PASSES = 100
@@ -74,7 +74,7 @@ class Lanes:
     design: Design
     C: np.ndarray
     target: np.ndarray
-    loss: PiecewiseQuadratic
+    loss: Loss
 
     def _slabs(self, point: Point, task: str) -> Iterator[tuple[Any, ...]]:
         """Each slab's place and design, then by lane its terms, costs, residuals and duals."""
@@ -82,10 +82,10 @@ class Lanes:
         for rows in self.rows.walk(task, size):
             slab = replace(self.design, X=self.rows.read(rows, np.dtype(np.float64)))
             y, cost = self.rows.y[self.target, rows], self.rows.share[self.target, rows]
-            terms = self.loss.terms(xp.asarray(y, np.float64), xp.asarray(cost > 0))
+            terms: Any = self.loss.terms(xp.asarray(y, np.float64), xp.asarray(cost > 0))
             residual = terms.origin - slab.scores(point.theta)
-            if self.loss.softness:
-                dual = terms.prox(residual / self.loss.softness, 1 / self.loss.softness)
+            if terms.softness:
+                dual = terms.prox(residual / terms.softness, 1 / terms.softness)
             else:
                 stiffness = point.stiffness[:, None]
                 dual = terms.prox((terms.low + terms.high) / 2 + stiffness * residual, stiffness)
@@ -98,7 +98,7 @@ class Lanes:
         for _, slab, terms, cost, residual, dual in self._slabs(point, task):
             sums += slab.combine(np.stack([cost * dual, cost * abs(dual)]))
             losses = terms.value(residual)
-            by_sign = jnp.where(dual > 0, losses, 0), jnp.where(dual < 0, losses, 0)
+            by_sign = np.where(dual > 0, losses, 0), np.where(dual < 0, losses, 0)
             by_row = losses, terms.gap(residual, dual), *by_sign
             totals += [np.vecdot(cost, values) for values in by_row]
         (loss, mismatch, positive, negative), side = totals, np.sign(design.bias(sums[0]))
@@ -156,7 +156,7 @@ def certify(
     Call this on the host.
     """
     basis, scale = (np.asarray(part, np.float64) for part in whitening)
-    dtype, unit = lanes.rows.dtype, lanes.C[:, None] / (lanes.loss.softness or 1)
+    dtype, unit = lanes.rows.dtype, lanes.C[:, None] * lanes.loss.curvature
 
     def whitened(measure: Measure) -> np.ndarray:
         return scale * (measure.gradient @ basis.T) / unit

@@ -26,6 +26,7 @@ from jaxlin._verbs.grid import C_COUNT, default_C
 from jaxlin._verbs.score_table import score_table
 from jaxlin._verbs.scoring import (
     CLASSIFICATION,
+    LOGISTIC,
     REGRESSION,
     NegLoss,
     Scorer,
@@ -36,7 +37,7 @@ from jaxlin._verbs.scoring import (
 )
 from jaxlin._verbs.search import Search, Trial, search
 from jaxlin._verbs.selection import Ties, held_out, reweighted, score_lanes
-from jaxlin.losses import Loss, as_loss
+from jaxlin.losses import Loss, as_loss, logistic
 from jaxlin.penalty import Penalty
 
 
@@ -102,7 +103,8 @@ def cross_validate(
     """
     loss = as_loss(loss)
     data = check_data(X, y, sample_weight, labels=loss.labels, penalty=penalty)
-    known = (*CLASSIFICATION, NegLoss(loss)) if loss.labels else (NegLoss(loss), *REGRESSION)
+    of_labels = LOGISTIC if loss == logistic else CLASSIFICATION
+    known = (*of_labels, NegLoss(loss)) if loss.labels else (NegLoss(loss), *REGRESSION)
     scorer = find_scorer(known[0] if scoring is None else scoring, known)
     family = loss_family("jaxlin.cross_validate", loss, data, fit_intercept, tol, max_steps)
     return validate(family, data, C, folds, scorer)

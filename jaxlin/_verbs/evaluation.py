@@ -7,7 +7,14 @@ from jax import Array
 from jaxlin._arrays import checks
 from jaxlin._arrays.checks import Values
 from jaxlin._arrays.control import map_groups
-from jaxlin._arrays.matrix import Matrix, as_matrix, combine_rows, require_dense, times_rows
+from jaxlin._arrays.matrix import (
+    Matrix,
+    as_matrix,
+    check_values,
+    combine_rows,
+    require_dense,
+    times_rows,
+)
 from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import along, matmul
 from jaxlin._arrays.sharded import entries
@@ -25,6 +32,12 @@ def check_model(model: Any) -> Linear:
     return model
 
 
+def checked_scores(model: Any, X: Any) -> Array:
+    model, rows = check_model(model), as_matrix(X)
+    check_values(rows, model.common_type(rows), None)
+    return model(rows)
+
+
 def check_call(
     model: Any,
     X: Any,
@@ -35,7 +48,7 @@ def check_call(
     labels: bool,
     penalty: Any = None,
 ) -> tuple[Linear, Data, Values]:
-    """Check the arguments of an objective: the SVM's with `labels`, else ridge's."""
+    """Check the arguments of an objective: a classifier's with `labels`, else ridge's."""
     name = "C" if labels else "alpha"
     model, X = check_model(model), as_matrix(X)
     data = check_data(

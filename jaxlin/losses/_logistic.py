@@ -27,6 +27,7 @@ class Logistic(Loss):
 
     labels = True
     autodiff = False
+    curvature = 0.25
     # The other label's probability is then under float64's rounding.
     sure_score = 40.0
 

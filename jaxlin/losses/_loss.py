@@ -60,6 +60,11 @@ class Loss(ABC):
     sure_score: ClassVar[float] = 1.0
     """With `labels`, the size of the bias of a lane that has one class: no loss is left there."""
 
+    @property
+    def curvature(self) -> float:
+        """Its scale, from which a first-order method takes the length of its steps."""
+        return 1.0
+
     @abstractmethod
     def value(self, scores: Array, y: Array) -> Array:
         """One loss an example, for `scores` and `y` that broadcast together."""

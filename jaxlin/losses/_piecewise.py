@@ -30,6 +30,10 @@ class PiecewiseQuadratic(Loss):
     def insensitivity(self) -> float:
         return 0.0
 
+    @property
+    def curvature(self) -> float:
+        return 1 / (self.softness or 1)
+
     @abstractmethod
     def bounds(self, y: Array) -> tuple[Any, Any]:
         """The least and the greatest slope of each row's loss, by its residual."""

@@ -3,10 +3,11 @@
 `C` weighs the mean hinge, so it is `n` times scikit-learn's `C`. The bias is not penalised.
 """
 
+from jaxlin._verbs.classifier import one_vs_rest, score
 from jaxlin.svm._cross_validate import cross_validate
 from jaxlin.svm._fit import fit
 from jaxlin.svm._geometry import distance, margin, project, slack
-from jaxlin.svm._objective import gradient, hessian, objective, one_vs_rest, score
+from jaxlin.svm._objective import gradient, hessian, objective
 from jaxlin.svm._train import train
 
 __all__ = [

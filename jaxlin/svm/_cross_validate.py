@@ -1,7 +1,5 @@
 """Choose the SVM's C on held-out rows."""
 
-from collections.abc import Iterable
-
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
@@ -9,6 +7,7 @@ from jaxlin._core.data import check_data
 from jaxlin._core.mesh import on_mesh
 from jaxlin._verbs.cross_validate import CrossValidation, loss_family, validate
 from jaxlin._verbs.fit import MAX_STEPS
+from jaxlin._verbs.folds import Splits
 from jaxlin._verbs.scoring import CLASSIFICATION, Scorer, find_scorer
 from jaxlin.penalty import Penalty
 from jaxlin.svm._objective import Loss, named_loss
@@ -25,7 +24,7 @@ def cross_validate(
     y: ArrayLike,
     C: Float[ArrayLike, " K"] | None = None,
     *,
-    folds: int | Iterable[tuple[ArrayLike, ArrayLike]] = 5,
+    folds: Splits = 5,
     scoring: str | Scorer = "accuracy",
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
@@ -37,8 +36,10 @@ def cross_validate(
     """Score exact fits for each `C` on held-out rows, and refit the best on all rows.
 
     `C=None` picks a grid that follows the data's scale. `folds` is a number of stratified folds,
-    cut in the rows' order, or `(train, validation)` index pairs. `scoring` is "accuracy",
-    "balanced_accuracy", "roc_auc", "neg_hinge" or a JAX function of `(scores, y, weight)`.
+    cut in the rows' order; a share such as 0.2, which holds out the end of each class once; or one
+    or more `(train, validation)` pairs of indices or masks. `scoring` is "accuracy",
+    "balanced_accuracy", "top_5_accuracy" or the like, "roc_auc", "neg_hinge" or a JAX function of
+    `(scores, y, weight)`.
 
     The default `loss` is the hinge, or the squared hinge where `y` has three columns or more.
     """

@@ -7,17 +7,17 @@ from jaxtyping import Float
 
 from jaxlin import losses
 from jaxlin._arrays import checks
-from jaxlin._arrays.matrix import as_matrix, check_values, require_dense
+from jaxlin._arrays.matrix import as_matrix, require_dense
 from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import along
 from jaxlin._arrays.running import rearrange
 from jaxlin._core.model import Linear
-from jaxlin._verbs.evaluation import check_model
+from jaxlin._verbs.evaluation import check_model, checked_scores
 
 
 def slack(model: Linear, X: Float[ArrayLike, "*n d"], y: ArrayLike) -> Float[Array, "*n_and_lanes"]:
     """How far each row falls short of its margin, in units of the score: the hinge."""
-    scores = _scores(model, X)
+    scores = checked_scores(model, X)
     if scores.ndim == len(model.lanes):
         return losses.hinge(scores[None], checks.numeric("y", y)[None])[0]
     return losses.hinge(scores, y)
@@ -35,7 +35,7 @@ def _inverse_norm(w: Array) -> Array:
 
 def distance(model: Linear, X: Float[ArrayLike, "*n d"]) -> Float[Array, "*n_and_lanes"]:
     """The signed distance `f(x) / ‖w‖` from the boundary."""
-    scores = _scores(model, X)
+    scores = checked_scores(model, X)
     return scores * along(margin(model), scores)
 
 
@@ -47,9 +47,3 @@ def project(model: Linear, X: Float[ArrayLike, "*n d"]) -> Float[Array, "*n_and_
     normal = check_model(model).w * margin(model)[..., None]
     rows = jnp.asarray(rows, away.dtype)
     return jnp.expand_dims(rows, range(rows.ndim - 1, away.ndim - 1)) - away * along(normal, away)
-
-
-def _scores(model: Linear, X: ArrayLike) -> Array:
-    model, rows = check_model(model), as_matrix(X)
-    check_values(rows, model.common_type(rows), None)
-    return model(rows)

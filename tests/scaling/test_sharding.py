@@ -15,10 +15,10 @@ import numpy as np
 import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
-from references import close, ridge_solution, svm_objective, svm_qp
+from references import close, logistic_solution, ridge_solution, svm_objective, svm_qp
 
 import jaxlin
-from jaxlin import ridge, svm
+from jaxlin import logistic, ridge, svm
 
 # Each of four devices holds enough rows to gather them, and each of eight few enough to mask.
 ROWS = 1999
@@ -58,10 +58,17 @@ def sharded(verb, shape, options):
     result = verb(X, y, grid, sample_weight=weight, **options)
     fit = getattr(result, "fit", result)
     assert fit.dual is None or fit.dual.addressable_shards[0].data.shape[-1] == len(y) / shape[0]
-    family = ridge if fit.dual is None else svm
+    family = sys.modules[verb.__module__.rpartition(".")[0]]
     objective = family.objective(fit.model, X, y, fit.strength, sample_weight=weight)
     np.testing.assert_allclose(objective, fit.objective, rtol=1e-5)
     return jax.device_get(result)
+
+
+def test_a_logistic_fit_on_a_mesh(on_devices):
+    fit = on_devices(sharded, logistic.fit, (4,), {})
+    assert fit.converged.all()
+    for w, C in zip(fit.model.w, GRID, strict=True):
+        close(w, logistic_solution(*problem(), C)[0], "float32", float32=1e-2)
 
 
 @pytest.mark.parametrize("shape", [(1,), (4,), (8,), (4, 2)], ids=str)

@@ -66,6 +66,8 @@ def first_stiffness(problem: Problem, unit: Array) -> Array:
 
 
 def capped(problem: Problem, stiffness: Array) -> Array:
+    if not isinstance(problem.terms, BoxTerms):
+        return stiffness**0
     return stiffness if problem.has_kinks else xp.minimum(stiffness, 1 / problem.terms.softness)
 
 

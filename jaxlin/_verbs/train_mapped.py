@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -86,15 +86,11 @@ def train_mapped(
     lane = _Lane(jnp.asarray(strengths), jnp.asarray(target), whitening.scale, theta)
     end, history = _descend(options, recipe, rows, design, whitening.basis, lane, key)
 
-    only_label = (
-        options.intercept
-        * np.array([_only_label(y, share) for y, share in zip(rows.y, rows.share, strict=True)])[
-            target
-        ]
-    )
+    only = np.array([_only_label(*column) for column in zip(rows.y, rows.share, strict=True)])
+    only_label = options.intercept * options.loss.sure_score * only[target]
     with host(rows.dtype):
         wide = jax.tree.map(partial(np.asarray, dtype=np.float64), (design, theta, end))
-        lanes = Lanes(rows, wide[0], strengths.astype(float), target, cast(Any, options.loss))
+        lanes = Lanes(rows, wide[0], strengths.astype(float), target, options.loss)
         kept, measure, history[:, -1], diverged = _better_end(lanes, *wide[1:])
         improve = recipe.optimizer is None and recipe.precondition
         proof = streamed_proof.certify(
@@ -150,8 +146,8 @@ def _descend(
 
 def _problem(options: Options, design: Design, basis: Array | None, lane: _Lane) -> LinearLane:
     """One lane, as yet without rows."""
-    loss, none = cast(Any, options.loss), jnp.zeros(0)
-    unit = lane.C / (loss.softness or 1)
+    loss, none = options.loss, jnp.zeros(0)
+    unit = lane.C * loss.curvature
     return LinearLane(design, none, none, 0.5, loss.value, Whitening(basis, lane.scale), 1.0, unit)
 
 
