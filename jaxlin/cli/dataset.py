@@ -1,23 +1,22 @@
 """From a table and the settings to a learning problem."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from jaxlin.cli.settings import Settings
+from jaxlin.cli.roles import Roles, named_roles, read_roles, with_weight
+from jaxlin.cli.rows import read_rows
+from jaxlin.cli.settings import Settings, flag
+from jaxlin.cli.target import Classes, find_classes, read_target
 from jaxlin.files import limits
-from jaxlin.files.categories import category_codes, merge_spellings
-from jaxlin.files.cells import EMPTY, MISSING
-from jaxlin.files.errors import InputError, listing, log, suggestion
+from jaxlin.files.categories import merge_spellings
+from jaxlin.files.errors import InputError, listing, log
 from jaxlin.files.predictor import Encoding, Rows
 from jaxlin.files.row_numbers import is_row_number
 from jaxlin.files.table import Table
-
-# The square of anything larger overflows float64.
-LARGEST = 1e150
 
 
 @dataclass(frozen=True)
@@ -29,62 +28,84 @@ class Dataset:
     standardize: bool
     target: str
     y: np.ndarray
-    """Values for ridge; for the SVM, indices into `classes`."""
-    classes: list[str] | None
+    """Values, or indices into `classes`."""
+    labels: Classes | None
+    roles: Roles
+
+    @property
+    def classes(self) -> list[str] | None:
+        return None if self.labels is None else self.labels.names
 
     @property
     def width(self) -> int:
         return len(self.numbers) + sum(map(len, self.categories.values()))
 
+    @property
+    def is_sparse(self) -> bool:
+        return sparse.issparse(self.rows.numbers)
+
+    @cached_property
+    def weight(self) -> np.ndarray:
+        return np.ones(len(self.y)) if self.roles.weight is None else self.roles.weight
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        """`y` as the solvers take it: values, or ±1 with a column a class for three or more."""
+        if self.classes is None:
+            return self.y
+        count = len(self.classes)
+        limits.require_entries(len(self.y) * count, "One-vs-rest labels", "Use fewer classes.")
+        chosen = self.y == 1 if count == 2 else self.y[:, None] == np.arange(count)
+        return np.where(chosen, 1.0, -1.0)
+
+    @cached_property
+    def final_encoding(self) -> Encoding:
+        return self.encoding(np.ones(len(self.y), bool))
+
     def encoding(self, train: np.ndarray) -> Encoding:
-        """An encoding whose statistics come from the `train` rows alone.
+        """An encoding whose statistics come from the `train` rows alone, by their weights.
 
         Every fold keeps all the categories, and so one shape. A category that is only in held-out
         rows is zero wherever there is weight, so it gets no coefficient.
         """
-        if sparse.issparse(self.rows.numbers):
-            return self._sparse_encoding(self.rows.numbers[train])
-        known = ~np.isnan(self.rows.numbers) & train[:, None]
-        count = np.maximum(known.sum(axis=0), 1)
-        # Measured from one of its values, a constant column has a spread of exactly zero.
-        origin = np.nan_to_num(self.rows.numbers[known.argmax(axis=0), np.arange(len(count))])
-        moved = np.where(known, self.rows.numbers - origin, 0)
-        offset = moved.sum(axis=0) / count
-        spread = np.sqrt(np.sum((moved - offset) ** 2, axis=0, where=known) / count)
-        mean, scale = origin + offset, np.where(spread > 0, spread, 1)
-        shift = mean if self.standardize else np.zeros_like(mean)
-        scale = scale if self.standardize else np.ones_like(mean)
+        numbers, weight = self.rows.numbers[train], self.weight[train]
+        moments = _sparse_moments if self.is_sparse else _moments
+        mean, spread = moments(numbers, weight / weight.sum())
+        # Centring would fill in a sparse matrix, and the bias does its work anyway.
+        shift = mean if self.standardize and not self.is_sparse else np.zeros_like(mean)
+        scale = np.where(self.standardize & (spread > 0), spread, 1)
         return Encoding(self.numbers, self.dates, self.categories, shift, scale, mean)
 
-    def _sparse_encoding(self, train: Any) -> Encoding:
-        """Centring would fill in the zeros, and the bias does its work anyway."""
-        mean = train.mean(axis=0)
-        variance = train.power(2).mean(axis=0) - mean**2
-        varies = self.standardize & (variance > 1e-12 * mean**2)
-        return Encoding(
-            self.numbers, [], {}, 0 * mean, np.sqrt(np.where(varies, variance, 1)), mean
+    def require_room(self) -> None:
+        sizes = {name: len(values) for name, values in self.categories.items()}
+        widest = max(sizes, key=sizes.__getitem__, default=None)
+        limits.require_entries(
+            self.rows.numbers.nnz if self.is_sparse else len(self.y) * self.width,
+            f"{len(self.y):,} rows of {self.width:,} features",
+            f"Column {widest!r} makes {sizes[widest]:,} of them; --drop it."
+            if widest
+            else "Use fewer rows or columns.",
         )
 
 
-def read_rows(
-    table: Table, numbers: Sequence[str], dates: Sequence[str], texts: Sequence[str], missing: str
-) -> tuple[Rows, np.ndarray]:
-    """The columns, and which of their rows can be used under the rule for empty cells."""
-    rows = Rows(table.numbers(numbers, dates), {name: table.text(name) for name in texts})
-    _require_finite(table, numbers, rows.numbers)
-    if sparse.issparse(rows.numbers):
-        return rows, np.ones(table.size, bool)
-    empty = np.column_stack([np.isnan(rows.numbers), *(text == "" for text in rows.texts.values())])
-    if missing == "error" and empty[~table.blank].any():
-        empty[table.blank] = False
-        row, place = np.unravel_index(empty.argmax(), empty.shape)
-        raise InputError(
-            f"{table.where(int(row), [*numbers, *texts][place])} is empty ({empty.sum():,} such "
-            "cells in all). Pass --missing drop to leave out their rows, or --missing fill."
-        )
-    if missing == "fill" and empty.any():
-        log.info(f"Filled {empty.sum():,} empty cells.")
-    return rows, np.asarray(~empty.any(axis=1) | (missing == "fill"))
+def _moments(numbers: np.ndarray, share: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the standard deviation of each column's known cells."""
+    empty = np.isnan(numbers)
+    # Measured from one of its values, a constant column has a spread of exactly zero.
+    origin = np.nan_to_num(numbers[empty.argmin(axis=0), np.arange(numbers.shape[1])])
+    moved = numbers - origin
+    moved[empty] = 0
+    known = np.maximum(share @ ~empty, np.finfo(float).tiny) if empty.any() else 1
+    offset = share @ moved / known
+    moved -= offset
+    moved[empty] = 0
+    return origin + offset, np.sqrt(share @ np.square(moved, out=moved) / known)
+
+
+def _sparse_moments(numbers: Any, share: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    mean = share @ numbers
+    variance = share @ numbers.power(2) - mean**2
+    return mean, np.sqrt(np.where(variance > 1e-12 * mean**2, variance, 0))
 
 
 def prepare(table: Table, settings: Settings) -> Dataset:
@@ -111,86 +132,44 @@ def prepare(table: Table, settings: Settings) -> Dataset:
         names = listing([numbers[place] for place in blank])
         raise InputError(f"{table.source}: column {names} is all empty; --drop it.")
 
-    values, unlabelled = _labels(table, target, target in forced, settings)
-    usable &= ~unlabelled
-    if not usable.all():
-        log.info(f"Left out {(~usable).sum():,} of {table.size:,} rows for their empty cells.")
-        rows = Rows(rows.numbers[usable], {name: rows.texts[name][usable] for name in texts})
+    values, unlabelled = read_target(table, target, settings)
+    roles, described = read_roles(table, named_roles(settings), settings)
+    usable = with_weight(table, roles, usable & ~unlabelled & described)
     if usable.sum() < settings.folds:
         raise InputError(
             f"{table.source} has {usable.sum()} usable rows, too few for --folds {settings.folds}."
         )
-    y, classes = values[usable], None
-    if settings.model == "svm":
-        if y.dtype == object and settings.merge_spellings:
-            y = merge_spellings(target, y)
-        spelt = y if y.dtype == object else table.text(target)[usable]
-        y, classes = _classes(y, spelt, target, settings.positive)
+    rows, y, classes = rows if usable.all() else rows.take(usable), values[usable], None
+    if settings.classifies:
+        y, classes = find_classes(table, target, values, usable, settings)
     if settings.merge_spellings:
         rows = Rows(rows.numbers, {name: merge_spellings(name, rows.texts[name]) for name in texts})
     categories = {name: _categories(name, rows.texts[name]) for name in texts}
     standardize = not table.scaled if settings.standardize is None else settings.standardize
-    dataset = Dataset(rows, numbers, dates, categories, standardize, target, y, classes)
-    widest = max(texts, key=lambda name: len(categories[name]), default=None)
-    limits.require_entries(
-        rows.numbers.nnz if is_sparse else len(y) * dataset.width,
-        f"{len(y):,} rows of {dataset.width:,} features",
-        f"Column {widest!r} makes {len(categories[widest]):,} of them; --drop it."
-        if widest
-        else "Use fewer rows or columns.",
+    dataset = Dataset(
+        rows, numbers, dates, categories, standardize, target, y, classes, roles.take(usable)
     )
+    dataset.require_room()
     return dataset
 
 
 def _features(table: Table, target: str, settings: Settings) -> list[str]:
-    left_out = {target, *map(table.find, settings.drop)}
+    roles = {table.find(name): role for role, name in named_roles(settings).items()}
+    if target in roles:
+        raise InputError(
+            f"{flag(roles[target])} names the target, {target!r}; pass another column."
+        )
+    kept = set(map(table.find, settings.keep))
+    left_out = {target, *map(table.find, settings.drop), *roles.keys() - kept}
     names = [name for name in table.names if name not in left_out]
     if table.scaled:
         return names
-    wanted = set(map(table.find, (*settings.keep, *settings.categorical)))
+    wanted = kept | set(map(table.find, settings.categorical))
     for name in names:
         if name not in wanted and is_row_number(table, name):
             left_out.add(name)
             log.info(f"Left out column {name!r}, which only numbers the rows. --keep it to fit it.")
     return [name for name in names if name not in left_out]
-
-
-def _labels(
-    table: Table, target: str, forced: bool, settings: Settings
-) -> tuple[np.ndarray, np.ndarray]:
-    """The target as numbers or as text, and the rows in which it is missing."""
-    is_number, hint = table.kind(target) == "number", ""
-    if settings.model == "svm" and (forced or not is_number):
-        values = table.text(target)
-        words = EMPTY if is_number else {""} if forced else MISSING
-        marks = {cell for cell in set(values) if cell.lower() in words} - {settings.positive}
-        unlabelled = np.array([cell in marks for cell in values])
-        if not is_number and (marks := marks - {""}):
-            hint = (
-                f" {listing(sorted(marks))} is taken for a missing label; if it is a class, "
-                "pass the target to --categorical."
-            )
-    else:
-        values = table.numbers([target])[:, 0]
-        _require_finite(table, [target], values[:, None])
-        unlabelled = np.isnan(values)
-    if settings.missing == "error" and unlabelled.any():
-        place = table.where(int(unlabelled.argmax()), target)
-        raise InputError(f"{place} is empty. Pass --missing drop to leave out such rows.{hint}")
-    if hint:
-        log.info(f"In column {target!r},{hint}")
-    return values, unlabelled
-
-
-def _require_finite(table: Table, names: Sequence[str], matrix: Any) -> None:
-    if sparse.issparse(matrix):
-        # A sparse file has no empty cells to fill, so NaN is refused too.
-        entries = matrix.tocoo()
-        cells = np.transpose(entries.coords)[~(abs(entries.data) <= LARGEST)]
-    else:
-        cells = np.argwhere(abs(matrix) > LARGEST)
-    for row, place in cells[:1]:
-        raise InputError(f"{table.where(row, names[place])} is {matrix[row, place]}; mend it.")
 
 
 def _categories(name: str, cells: np.ndarray) -> list[str]:
@@ -201,30 +180,3 @@ def _categories(name: str, cells: np.ndarray) -> list[str]:
             raise InputError(f"{cause}, like an id, and each would become a feature; --drop it.")
         log.warning(f"{cause}. If it is an id, --drop it.")
     return values
-
-
-def _classes(
-    values: np.ndarray, spelt: np.ndarray, target: str, positive: str | None
-) -> tuple[np.ndarray, list[str]]:
-    """Class indices and names. Numbers are compared by value, and named as they were written."""
-    distinct, first, index = np.unique(values, return_index=True, return_inverse=True)
-    classes = list(spelt[first])
-    if len(classes) < 2:
-        raise InputError(f"Column {target!r} has the one class {classes[0]!r}; an SVM needs two.")
-    if positive is not None:
-        (code,) = category_codes([positive], classes)
-        if code < 0:
-            raise InputError(
-                f"Column {target!r} has no class {positive!r}. {suggestion(positive, classes)}"
-            )
-        positive = classes[code]
-        others = [name for name in classes if name != positive]
-        rest = others[0] if len(others) == 1 else f"not {positive}"
-        return (index == code).astype(int), [rest, positive]
-    fractional = distinct.dtype.kind == "f" and len(classes) > 2 and (distinct % 1).any()
-    if fractional or len(classes) > min(limits.MAX_CLASSES, max(20, len(values) / 2)):
-        raise InputError(
-            f"Column {target!r} has {len(classes):,} different values, which do not look like "
-            f"classes (the limit is {limits.MAX_CLASSES:,}). For a quantity, pass --model ridge."
-        )
-    return index, classes

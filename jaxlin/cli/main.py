@@ -15,8 +15,10 @@ import jax
 import jaxlin
 from jaxlin.cli import report
 from jaxlin.cli.dataset import prepare
+from jaxlin.cli.holdout import read_test
 from jaxlin.cli.output import check_output, write_output
-from jaxlin.cli.predict import predict
+from jaxlin.cli.predict import Request, predict
+from jaxlin.cli.roles import named_roles
 from jaxlin.cli.settings import DIALECT, OPTIONS, Settings, add_options, gather
 from jaxlin.cli.sweep import run_sweep
 from jaxlin.files.errors import InputError, log
@@ -74,9 +76,11 @@ def _sweep(given: dict[str, Any]) -> None:
     settings = gather(given.pop("source"), given)
     check_output(settings)
     # A target such as "3" must not pass for a column that an svmlight file has to have.
-    expected = [settings.target] if settings.target and not settings.target.isdecimal() else []
+    named = settings.target, *named_roles(settings).values()
+    expected = [name for name in named if name and not name.isdecimal()]
     dataset = prepare(read(settings.data, settings.dialect, expected), settings)
-    sweep = run_sweep(dataset, settings)
+    test = None if settings.test is None else read_test(settings.test, dataset, settings)
+    sweep = run_sweep(dataset, settings, test)
     files = write_output(sweep)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -88,9 +92,8 @@ def _predict(given: dict[str, Any]) -> None:
     dialect = Settings(**{name: given[name] for name in DIALECT if name in given}).dialect
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
-    predict(
-        given["model"], given["data"], dialect, given.get("missing"), given["scores"], sys.stdout
-    )
+    request = Request(**{name: given[name] for name in Request._fields if name in given})
+    predict(request, dialect, sys.stdout)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -113,5 +116,7 @@ def _parser() -> argparse.ArgumentParser:
     apply.add_argument("model", metavar="MODEL", help="the model.npz of a sweep")
     apply.add_argument("data", metavar="DATA", help="a CSV, TSV, svmlight or npz file")
     apply.add_argument("--scores", action="store_true", help="also print the SVM's scores")
+    copied = {**OPTIONS["keep"], "help": "columns to copy to the output as text, such as an id"}
+    apply.add_argument("--keep", default=argparse.SUPPRESS, **copied)
     add_options(apply, ["missing", *DIALECT])
     return parser

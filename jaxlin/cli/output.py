@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxlin import save
-from jaxlin.cli import report
+from jaxlin.cli import coefficients, report
 from jaxlin.cli.dataset import Dataset
 from jaxlin.cli.settings import Settings
 from jaxlin.cli.sweep import Sweep
@@ -20,8 +20,11 @@ from jaxlin.files.atomic import staged
 from jaxlin.files.errors import InputError, log, optional
 from jaxlin.files.spreadsheet import write_csv
 
-FILES = "model.npz", "results.csv", "results.json"
-PLOTS = "scores.png", "coefficients.png", "boundary.png"
+FILES = "model.npz", "results.csv", "results.json", "coefficients.csv"
+PLOTS = tuple(
+    f"{name}.png"
+    for name in ("scores", "coefficients", "boundary", "history", "confusion", "residuals")
+)
 
 
 def check_output(settings: Settings) -> None:
@@ -33,9 +36,10 @@ def check_output(settings: Settings) -> None:
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise InputError(f"{existing} is not a folder that can be written; pass another --out.")
     ours, _ = _earlier_sweep(folder)
+    inputs = {Path(source).resolve() for source in (settings.data, settings.test) if source}
     for name in FILES + PLOTS:
         path = folder / name
-        if path.exists() and (name not in ours or path.resolve() == Path(settings.data).resolve()):
+        if path.exists() and (name not in ours or path.resolve() in inputs):
             raise InputError(
                 f"{path} would be overwritten, and is not just an earlier sweep's result. "
                 "Move it, or pass another --out."
@@ -50,8 +54,13 @@ def write_output(sweep: Sweep) -> list[str]:
     with staged(folder) as stage:
         save(stage / "model.npz", sweep.predictor)
         records = report.records(sweep)
-        with open(stage / "results.csv", "w", encoding="utf-8", newline="") as file:
-            write_csv(file, [records[0].keys(), *(record.values() for record in records)])
+        tables: dict[str, Any] = {
+            "results.csv": [records[0].keys(), *(record.values() for record in records)],
+            "coefficients.csv": coefficients.table(sweep),
+        }
+        for name, lines in tables.items():
+            with open(stage / name, "w", encoding="utf-8", newline="") as file:
+                write_csv(file, lines)
         if sweep.settings.plots:
             from jaxlin.cli.figures import draw  # matplotlib is optional
 
@@ -98,6 +107,7 @@ def _fingerprint(dataset: Dataset) -> str:
     arrays: Any = [numbers]
     if sparse.issparse(numbers):
         arrays = numbers.data, numbers.indices, numbers.indptr
-    for array in (*arrays, dataset.y):
+    weights = [] if dataset.roles.weight is None else [dataset.roles.weight]
+    for array in (*arrays, dataset.y, *weights):
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

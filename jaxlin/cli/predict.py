@@ -1,14 +1,15 @@
 """`jaxlin predict`: a saved model's answers for a data file, one line a row."""
 
-from typing import TextIO
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple, TextIO
 
 import numpy as np
+from scipy import sparse
 
 from jaxlin import Predictor, load
-from jaxlin.cli.dataset import read_rows
-from jaxlin.files.categories import unseen_message
-from jaxlin.files.errors import InputError, log
-from jaxlin.files.predictor import Rows
+from jaxlin.cli.rows import read_rows, warn_of_unseen
+from jaxlin.files.errors import InputError, listing, log
 from jaxlin.files.reading import read
 from jaxlin.files.spreadsheet import write_csv
 from jaxlin.files.table import Dialect
@@ -17,38 +18,47 @@ from jaxlin.files.table import Dialect
 BLOCK = 2**22
 
 
-def predict(
-    model: str, data: str, dialect: Dialect, missing: str | None, scores: bool, out: TextIO
-) -> None:
-    predictor = load(model)
-    if not isinstance(predictor, Predictor):
-        raise InputError(
-            f"{model} holds a {type(predictor).__name__}, which has no column names or labels. "
-            "Pass the model.npz of a sweep, or use `jaxlin.load` in Python."
-        )
+class Request(NamedTuple):
+    model: str
+    data: str
+    scores: bool
+    keep: Sequence[str] = ()
+    missing: str | None = None
+
+
+def predict(request: Request, dialect: Dialect, out: TextIO) -> None:
+    predictor = _load(request)
     encoding, classes = predictor.encoding, predictor.classes
-    if scores and classes is None:
-        raise InputError("--scores is for the SVM; a ridge model's score is its prediction.")
     texts = list(encoding.categories)
-    table = read(data, dialect, [*encoding.numbers, *texts], keep_blank=True)
+    table = read(request.data, dialect, [*encoding.numbers, *texts], keep_blank=True)
+    kept = {name: table.text(name) for name in map(table.find, request.keep)}
     rows, usable = read_rows(
-        table, encoding.numbers, encoding.dates, texts, missing or predictor.missing
+        table, encoding.numbers, encoding.dates, texts, request.missing or predictor.missing
     )
-    for name, cells in rows.texts.items():
-        if message := unseen_message(name, cells, encoding.categories[name]):
-            log.warning(message)
+    warn_of_unseen(rows, encoding.categories)
     if not usable.all():
         log.info(f"{(~usable).sum():,} rows have empty cells, and get an empty prediction.")
-    step = max(1, BLOCK // predictor.model.w.shape[-1])
+    stays_sparse = sparse.issparse(rows.numbers) and encoding.keeps_zeros
+    step = table.size if stays_sparse else max(1, BLOCK // predictor.model.w.shape[-1])
     blocks = (slice(start, start + step) for start in range(0, table.size, step))
-    values = np.concatenate([predictor.scores(_part(rows, block)) for block in blocks])
-    header, columns = ["prediction"], [predictor.decide(values).tolist()]
-    if scores and classes is not None:
+    values = np.concatenate([predictor.scores(rows.take(block)) for block in blocks])
+    header, columns = [*kept, "prediction"], [predictor.decide(values)]
+    if request.scores and classes is not None:
         header += ["score"] if values.ndim == 1 else [f"score {name}" for name in classes]
-        columns += values.reshape(table.size, -1).T.tolist()
-    lines = zip(usable, *columns, strict=True)
-    write_csv(out, [header, *(line if good else [""] * len(header) for good, *line in lines)])
+        columns += list(values.reshape(table.size, -1).T)
+    if repeated := [name for name, count in Counter(header).items() if count > 1]:
+        raise InputError(f"The output has its own column {listing(repeated)}; rename the kept one.")
+    answers = (np.where(usable, column.astype(object), "") for column in columns)
+    write_csv(out, [header, *zip(*kept.values(), *answers, strict=True)])
 
 
-def _part(rows: Rows, block: slice) -> Rows:
-    return Rows(rows.numbers[block], {name: cells[block] for name, cells in rows.texts.items()})
+def _load(request: Request) -> Predictor:
+    predictor = load(request.model)
+    if not isinstance(predictor, Predictor):
+        raise InputError(
+            f"{request.model} holds a {type(predictor).__name__}, which has no column names or "
+            "labels. Pass the model.npz of a sweep, or use `jaxlin.load` in Python."
+        )
+    if request.scores and predictor.classes is None:
+        raise InputError("--scores is for classes; a regression's score is its prediction.")
+    return predictor

@@ -2,6 +2,7 @@
 
 import math
 import platform
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
@@ -9,18 +10,15 @@ from typing import Any
 import numpy as np
 
 import jaxlin
+from jaxlin._core.printing import Table, plain
+from jaxlin.cli import coefficients
+from jaxlin.cli.holdout import Holdout
+from jaxlin.cli.scores import shown, title
 from jaxlin.cli.sweep import Run, Sweep, by_strength
 
-SCORE_NAMES = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "roc_auc": "ROC AUC",
-    "neg_hinge": "-hinge",
-    "neg_mean_squared_error": "-MSE",
-    "neg_root_mean_squared_error": "-RMSE",
-    "neg_mean_absolute_error": "-MAE",
-    "r2": "R2",
-}
+# A larger confusion matrix does not fit a terminal.
+MOST_CLASSES = 12
+STYLES = {"objective": ".6g", "gap": ".1e", "margin": ".4g"}
 
 
 def measures(run: Run) -> dict[str, np.ndarray]:
@@ -74,9 +72,15 @@ def summary(sweep: Sweep, files: list[str]) -> dict[str, Any]:
                 row | {"fold_scores": scores}
                 for row, scores in zip(results, fold_scores, strict=True)
             ],
+            "test": sweep.test and _test_summary(sweep.test),
             "files": files,
         }
     )
+
+
+def _test_summary(test: Holdout) -> dict[str, Any]:
+    confusion = None if test.confusion is None else test.confusion.tolist()
+    return {"rows": len(test.predicted), "scores": test.scores, "confusion": confusion}
 
 
 def _finite(value: Any) -> Any:
@@ -89,31 +93,59 @@ def _finite(value: Any) -> Any:
 
 
 def table(sweep: Sweep) -> str:
-    score, name = SCORE_NAMES.get(sweep.scoring, sweep.scoring), sweep.strength_name
-    styles = {"objective": ".6g", "gap": ".1e", "margin": ".4g"}
-    styles["score"] = ".5g" if sweep.scoring.startswith("neg_") else ".4f"
+    name = sweep.strength_name
     marks = ["*" if lane == sweep.best else "" for lane in range(len(sweep.strengths))]
     blocks = [_block("", {"": marks, name: [f"{value:.4g}" for value in sweep.strengths]})]
     for solver, run in sweep.runs.items():
         values = measures(run)
         columns = {
-            score if key == "score" else key: [format(value, style) for value in values[key]]
-            for key, style in styles.items()
+            key: [format(value, style) for value in values[key]]
+            for key, style in STYLES.items()
             if key in values
         }
+        columns[title(sweep.scoring)] = [shown(sweep.scoring, value) for value in run.scores]
         if not run.converged.all():
             columns["converged"] = ["yes" if good else "no" for good in run.converged]
         verb = "fit" if solver == "exact" else "train"
         blocks.append(_block(f"{solver} ({sweep.settings.model}.{verb})", columns))
     lines = [" | ".join(parts).rstrip() for parts in zip(*blocks, strict=True)]
-    return "\n".join([_heading(sweep), "", *lines, "", *_notes(sweep, score, styles["score"])])
+    parts = [[_heading(sweep)], lines, _notes(sweep), _coefficients(sweep), *_test(sweep)]
+    return "\n\n".join("\n".join(part) for part in parts if part) + "\n"
 
 
-def _block(title: str, columns: dict[str, list[str]]) -> list[str]:
-    cells = [[name, *values] for name, values in columns.items()]
-    padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in cells]
-    lines = ["  ".join(row) for row in zip(*padded, strict=True)]
-    return [title.ljust(len(lines[0])), *lines]
+def _block(heading: str, columns: dict[str, list[str]]) -> list[str]:
+    lines = _aligned(list(columns), list(zip(*columns.values(), strict=True)), ">")
+    return [heading.ljust(len(lines[0])), *lines]
+
+
+def _aligned(header: Sequence[str], rows: Sequence[Sequence[str]], first: str = "<") -> list[str]:
+    sides = first + ">" * (len(header) - 1)
+    return Table(header, sides, len(rows), rows.__getitem__).text(None).split("\n")
+
+
+def _coefficients(sweep: Sweep) -> list[str]:
+    dataset, most = sweep.dataset, coefficients.MOST_PRINTED
+    if sweep.predictor.model.lanes:
+        return []
+    header, *lines = coefficients.table(sweep, most)
+    rows = [
+        [plain(name), *("" if value == "" else f"{value:.5g}" for value in values)]
+        for name, *values in lines
+    ]
+    part = f", the {most} strongest of {dataset.width:,}" if dataset.width > most else ""
+    return [f"Coefficients in the file's units{part}:", *_aligned(header, rows)]
+
+
+def _test(sweep: Sweep) -> Iterator[list[str]]:
+    if (test := sweep.test) is None:
+        return
+    scores = ", ".join(f"{title(name)} {shown(name, value)}" for name, value in test.scores.items())
+    yield [f"Test on {sweep.settings.test}, {len(test.predicted):,} rows: {scores}."]
+    classes = list(map(plain, sweep.dataset.classes or []))
+    if test.confusion is not None and len(classes) <= MOST_CLASSES:
+        counts = ([f"{count:.10g}" for count in row] for row in test.confusion)
+        rows = [[name, *row] for name, row in zip(classes, counts, strict=True)]
+        yield _aligned(["true \\ predicted", *classes], rows)
 
 
 def _heading(sweep: Sweep) -> str:
@@ -127,20 +159,25 @@ def _heading(sweep: Sweep) -> str:
     return f"{sweep.settings.data}: {len(dataset.y):,} rows, {dataset.width:,} features; {task}"
 
 
-def _notes(sweep: Sweep, score: str, style: str) -> list[str]:
-    strength, run, rows = sweep.strengths[sweep.best], sweep.chosen, len(sweep.dataset.y)
+def _notes(sweep: Sweep) -> list[str]:
+    settings, dataset, run = sweep.settings, sweep.dataset, sweep.chosen
+    strength, total = sweep.strengths[sweep.best], dataset.weight.sum()
+    folds = f"{settings.folds} folds"
+    folds += f" forward in {settings.time!r}" if settings.time else ""
+    folds += f" that keep each {settings.groups!r} on one side" if settings.groups else ""
     notes = [
-        f"* Best: {sweep.strength_name} = {strength:.4g}, held-out {score} "
-        f"{run.scores[sweep.best]:{style}} (standard error {run.score_errors[sweep.best]:.2g} "
-        f"over {sweep.settings.folds} folds).",
+        f"* Best: {sweep.strength_name} = {strength:.4g}, held-out {title(sweep.scoring)} "
+        f"{shown(sweep.scoring, run.scores[sweep.best])} "
+        f"(standard error {run.score_errors[sweep.best]:.2g} over {folds}).",
         "The gap is a bound on (objective - optimum) / objective, for the fit to all rows.",
     ]
-    if sweep.dataset.classes is not None:
-        if len(sweep.dataset.classes) > 2:
-            notes.append("Over the classes: the total objective, largest gap and smallest margin.")
-        if sweep.settings.loss == "squared_hinge":
-            notes.append("The loss is the squared hinge.")
+    if run.fit.status.ndim > 1:
+        notes.append("Over the classes: the total objective, largest gap and smallest margin.")
+    if settings.loss == "squared_hinge":
+        notes.append("The loss is the squared hinge.")
+    if sweep.strength_name == "C":
         notes.append(
-            f"C weighs the mean loss: scikit-learn's C is C / {rows}, here {strength / rows:.4g}."
+            f"C weighs the mean loss: scikit-learn's C is C / {total:.9g}, "
+            f"here {strength / total:.4g}."
         )
     return notes

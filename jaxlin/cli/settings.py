@@ -21,6 +21,10 @@ def option(kind: type, default: Any, text: str, **details: Any) -> Any:
     return field(default=default, metadata={"type": kind, "help": text, **details})
 
 
+def column(text: str) -> Any:
+    return option(str, None, text, metavar="COLUMN")
+
+
 def columns(text: str) -> Any:
     return option(str, (), text, nargs="+", action="extend", metavar="COLUMN")
 
@@ -28,20 +32,30 @@ def columns(text: str) -> Any:
 @dataclass(frozen=True)
 class Settings:
     data: str = option(str, "", "the data file")
-    target: str | None = option(str, None, "the column to predict", metavar="COLUMN")
+    target: str | None = column("the column to predict")
     model: str = option(str, "svm", "svm (the default) or ridge", choices=("svm", "ridge"))
+    test: str | None = option(str, None, "a file to score the chosen model on", metavar="FILE")
     out: str = option(str, "results", "the output folder (default: results)", metavar="DIR")
     plots: bool = option(bool, True, "draw the plots (default: yes)")
 
     positive: str | None = option(str, None, "fit this class against the rest", metavar="LABEL")
     drop: tuple[str, ...] = columns("columns to leave out")
-    keep: tuple[str, ...] = columns("columns to fit although they look like row numbers")
+    keep: tuple[str, ...] = columns(
+        "columns to fit although they number, group, time or weigh rows"
+    )
     categorical: tuple[str, ...] = columns("columns to one-hot encode although they hold numbers")
     merge_spellings: bool = option(bool, True, "take Lyon and LYON for one value (default: yes)")
     missing: str = option(
         str, "error", "for an empty cell: stop, drop its row, or fill it", choices=MISSING
     )
     standardize: bool | None = option(bool, None, "standardise numbers (default: in tables only)")
+
+    groups: str | None = column("rows with one value here stay in one fold")
+    time: str | None = column("each fold trains on earlier rows and scores later ones")
+    weight: str | None = column("how much each row counts, in fits and in scores")
+    class_weight: str | None = option(
+        str, None, "give each class the same total weight in the fits", choices=("balanced",)
+    )
 
     strengths: tuple[float, ...] = option(
         float,
@@ -77,6 +91,10 @@ class Settings:
     decimal: str | None = option(str, None, "the decimal mark", choices=(".", ","), metavar="MARK")
     date_format: str | None = option(str, None, "such as %%d/%%m/%%Y", metavar="PATTERN")
     header: bool | None = option(bool, None, "whether a line names the columns")
+
+    @property
+    def classifies(self) -> bool:
+        return self.model == "svm"
 
     @property
     def dialect(self) -> Dialect:
@@ -140,7 +158,7 @@ def _read_config(path: Path) -> dict[str, Any]:
     if "data" not in config:
         raise InputError(f'{path} names no data; add data = "FILE".')
     # So that a config gives the same run from any working directory.
-    for name in config.keys() & {"data", "out"}:
+    for name in config.keys() & {"data", "test", "out"}:
         if (name, config[name]) != ("data", DIGITS):
             config[name] = str(path.parent / Path(config[name]).expanduser())
     return config
@@ -177,8 +195,9 @@ def _checked(settings: Settings) -> Settings:
     for value in settings.strengths:
         usable = 0 < value < math.inf or (value == 0 and settings.model == "ridge")
         require(usable, "strengths", f"must be positive (or 0 for ridge), not {value:g}")
-    for name in ("loss", "positive"):
-        require(getattr(settings, name) is None or settings.model == "svm", name, "is for the SVM")
+    require(settings.loss is None or settings.model == "svm", "loss", "is for the SVM")
+    for name in ("positive", "class_weight"):
+        require(getattr(settings, name) is None or settings.classifies, name, "is for classes")
     unused = settings.learning_rate and not settings.optimizer
     require(not unused, "learning_rate", "needs --optimizer; the default recipe finds its own")
     for_optax = [name for name in ("optimizer", "steps", "batch_size") if getattr(settings, name)]

@@ -6,21 +6,23 @@ import jax
 import numpy as np
 
 from jaxlin import Fit, Linear, Predictor, Status, losses, svm
-from jaxlin._arrays import checks
 from jaxlin._arrays.device import computing_in
-from jaxlin._arrays.matrix import as_matrix
-from jaxlin._arrays.running import resident
-from jaxlin._core.data import Data, check_data
+from jaxlin._arrays.running import runs_on_host
+from jaxlin._core.data import check_data
 from jaxlin._core.result import quietly
 from jaxlin._verbs import grid as grids
-from jaxlin._verbs import scoring, selection
-from jaxlin._verbs.folds import Folds, shuffled_folds
+from jaxlin._verbs.folds import Folds
 from jaxlin._verbs.search import LEAST_LEAD, Search, Trial, search
+from jaxlin._verbs.selection import Ties
 from jaxlin.cli.dataset import Dataset
+from jaxlin.cli.folds import make_folds
+from jaxlin.cli.holdout import Holdout, score_test
+from jaxlin.cli.scores import known_scorers, score_rows
 from jaxlin.cli.settings import Settings
-from jaxlin.cli.solvers import STEPS, Solver, choose_solvers
+from jaxlin.cli.solvers import STEPS, choose_solvers
 from jaxlin.files import limits
-from jaxlin.files.errors import InputError, log, suggestion
+from jaxlin.files.errors import InputError, log
+from jaxlin.files.predictor import Encoding
 from jaxlin.svm._cross_validate import default_loss
 
 
@@ -57,10 +59,11 @@ class Sweep:
     runs: dict[str, Run]
     best: int
     predictor: Predictor
+    test: Holdout | None
 
     @property
     def strength_name(self) -> str:
-        return "C" if self.settings.model == "svm" else "alpha"
+        return "alpha" if self.settings.model == "ridge" else "C"
 
     @property
     def chosen(self) -> Run:
@@ -74,17 +77,17 @@ def by_strength(values: object) -> np.ndarray:
     return array.reshape(len(array), -1)
 
 
-def run_sweep(dataset: Dataset, settings: Settings) -> Sweep:
-    y, free = _targets(dataset), dataset.classes is not None and settings.loss is None
+def run_sweep(dataset: Dataset, settings: Settings, test: Dataset | None) -> Sweep:
+    scorers, free = known_scorers(settings), settings.model == "svm" and settings.loss is None
     if free:
-        settings = replace(settings, loss=default_loss(y[0].size))
+        settings = replace(settings, loss=default_loss(dataset.targets[0].size))
     # The failures of all folds are reported together.
     with computing_in(np.float64), quietly():
-        runs, found = _run_solvers(dataset, settings, y)
-        if free and settings.loss == "hinge" and _is_null(list(runs.values())[-1].fit, y, settings):
+        runs, found = _run_solvers(dataset, settings)
+        if free and settings.loss == "hinge" and _is_null([*runs.values()][-1], dataset, settings):
             log.info("The hinge's optimum here is w = 0 at every C, so this is the squared hinge.")
             settings = replace(settings, loss="squared_hinge")
-            runs, found = _run_solvers(dataset, settings, y)
+            runs, found = _run_solvers(dataset, settings)
     for name, run in runs.items():
         _warn_of_failures(name, run)
     fit, best = list(runs.values())[-1].fit, int(found.best)
@@ -95,53 +98,53 @@ def run_sweep(dataset: Dataset, settings: Settings) -> Sweep:
             f"The best strength, {found.strengths[best]:.4g}, is at the edge of the grid. "
             "A better one may lie beyond it: try --grid LOW HIGH COUNT."
         )
-    model = Linear(fit.model.w[best], fit.model.b[best])
-    encoding = dataset.encoding(np.ones(len(y), bool))
+    model, encoding = Linear(fit.model.w[best], fit.model.b[best]), dataset.final_encoding
     predictor = Predictor(model, encoding, dataset.target, dataset.classes, settings.missing)
-    return Sweep(
-        settings, dataset, found.strengths, _scorer(settings).__name__, runs, best, predictor
-    )
+    with computing_in(np.float64):
+        tested = None if test is None else score_test(test, predictor, scorers)
+    scoring = scorers[0].__name__
+    return Sweep(settings, dataset, found.strengths, scoring, runs, best, predictor, tested)
 
 
-def _run_solvers(
-    dataset: Dataset, settings: Settings, y: np.ndarray
-) -> tuple[dict[str, Run], Search]:
+def _run_solvers(dataset: Dataset, settings: Settings) -> tuple[dict[str, Run], Search]:
     """Each solver's run, and the search of the last one, whose grid the others take."""
-    labels, scorer, solvers = (
-        dataset.classes is not None,
-        _scorer(settings),
-        choose_solvers(settings),
-    )
-    folds = shuffled_folds(len(y), settings.folds, settings.seed, dataset.y if labels else None)
+    scorers, solvers = known_scorers(settings)[:1], choose_solvers(settings)
+    folds, everything = make_folds(dataset, settings).each(), np.ones(len(dataset.y), bool)
 
-    def fit_rows(solver: Solver, train: np.ndarray, grid: np.ndarray) -> tuple[Fit, Data]:
-        _require_room(dataset, settings, len(grid) * y[0].size)
-        # Converted once, for the fit and the scores. The solver checks it.
-        X = resident(checks.cast(as_matrix(dataset.encoding(train)(dataset.rows)), float))
-        fit = solver(X, y, grid, sample_weight=train.astype(float))
-        return fit, Data(X, y, None, finite=True)
+    def fit_rows(name: str, train: np.ndarray, encoding: Encoding, grid: np.ndarray) -> Fit:
+        _require_room(dataset, settings, len(grid) * dataset.targets[0].size)
+        # A compiled solver gets the held-out rows too, without weight, so that it has one shape.
+        rows = train if name == "exact" and runs_on_host() else slice(None)
+        X, weight = encoding(dataset.rows.take(rows)), _fit_weight(dataset, settings, train)
+        return solvers[name](X, dataset.targets[rows], grid, sample_weight=weight[rows])
 
     def run(name: str, grid: np.ndarray, grows: bool) -> tuple[Run, Search]:
         def run_fold(fold: Folds, grid: np.ndarray) -> Trial:
-            fit, data = fit_rows(solvers[name], fold.train, grid)
-            rows = selection.held_out(data, fold.validation)
-            scores = selection.score_lanes(scorer, fit.model, rows, labels=labels, per_target=False)
+            encoding = dataset.encoding(fold.train)
+            fit = fit_rows(name, fold.train, encoding, grid)
+            (scores,) = score_rows(scorers, fit.model, encoding, dataset, fold.validation)
             return jax.device_get(Trial(scores, fit.status, fit.gap))
 
-        found = search(
-            run_fold, folds.each(), grid, ties="smallest" if labels else "largest", grows=grows
-        )
-        fit = fit_rows(solvers[name], np.ones(len(y), bool), found.strengths)[0]
-        margin = np.asarray(svm.margin(fit.model)) if labels else None
-        fit = jax.device_get(replace(fit, history=None))
+        ties: Ties = "largest" if settings.model == "ridge" else "smallest"
+        found = search(run_fold, folds, grid, ties=ties, grows=grows)
+        fit = fit_rows(name, everything, dataset.final_encoding, found.strengths)
+        margin = np.asarray(svm.margin(fit.model)) if settings.model == "svm" else None
+        fit = jax.device_get(fit)
         status = np.concatenate([found.trials.status, fit.status[None]])
         return Run(fit, margin, found.trials.scores, found.scores, status), found
 
     *others, last = solvers
-    chosen, found = run(
-        last, _grid(dataset, settings, y), not (settings.strengths or settings.grid)
-    )
+    chosen, found = run(last, _grid(dataset, settings), not (settings.strengths or settings.grid))
     return {name: run(name, found.strengths, False)[0] for name in others} | {last: chosen}, found
+
+
+def _fit_weight(dataset: Dataset, settings: Settings, train: np.ndarray | bool) -> np.ndarray:
+    """Each row's weight in a fit to `train`. Balancing counts only those, and keeps the sum."""
+    weight = dataset.weight * train
+    if settings.class_weight is None:
+        return weight
+    totals = np.bincount(dataset.y, weight)
+    return weight * (totals[totals > 0].mean() / np.where(totals > 0, totals, 1))[dataset.y]
 
 
 def _require_room(dataset: Dataset, settings: Settings, lanes: int) -> None:
@@ -153,38 +156,25 @@ def _require_room(dataset: Dataset, settings: Settings, lanes: int) -> None:
     )
 
 
-def _is_null(fit: Fit, y: np.ndarray, settings: Settings) -> bool:
+def _is_null(run: Run, dataset: Dataset, settings: Settings) -> bool:
     """Whether no lane's hinge objective is below that of `w = 0`, which costs 2 a minority row."""
-    minority = min(np.mean(y > 0), np.mean(y < 0))
-    null = fit.strength * (2 * minority if settings.intercept else 1)
+    fit, totals = run.fit, np.bincount(dataset.y, _fit_weight(dataset, settings, True))
+    null = fit.strength * (2 * totals.min() / totals.sum() if settings.intercept else 1)
     return bool(np.all((fit.status == Status.CONVERGED) & (fit.objective >= (1 - 1e-9) * null)))
 
 
-def _targets(dataset: Dataset) -> np.ndarray:
-    if dataset.classes is None:
-        return dataset.y
-    count = len(dataset.classes)
-    limits.require_entries(len(dataset.y) * count, "One-vs-rest labels", "Use fewer classes.")
-    return np.where(dataset.y == 1 if count == 2 else np.eye(count)[dataset.y], 1.0, -1.0)
-
-
-def _scorer(settings: Settings) -> scoring.Scorer:
-    known = scoring.CLASSIFICATION if settings.model == "svm" else scoring.REGRESSION
-    by_name = {scorer.__name__: scorer for scorer in known}
-    name = settings.scoring or known[0].__name__
-    if name not in by_name:
-        raise InputError(f"{settings.model} has no --scoring {name!r}. {suggestion(name, by_name)}")
-    return by_name[name]
-
-
-def _grid(dataset: Dataset, settings: Settings, y: np.ndarray) -> np.ndarray:
+def _grid(dataset: Dataset, settings: Settings) -> np.ndarray:
     if settings.strengths:
         return np.unique(settings.strengths)
     if settings.grid:
         low, high, count = settings.grid
         return np.geomspace(low, high, int(count))
-    X = dataset.encoding(np.ones(len(y), bool))(dataset.rows)
-    data = check_data(X, y, None, labels=False)
+    X = dataset.final_encoding(dataset.rows)
+    weight = dataset.roles.weight
+    if weight is not None and settings.model != "ridge":
+        # C weighs the mean loss, so a survey's large weights call for no larger C.
+        weight = weight / weight.mean()
+    data = check_data(X, dataset.targets, weight, labels=False)
     if settings.model == "ridge":
         return np.asarray(grids.default_alpha(data, settings.intercept))
     return np.asarray(grids.default_C(data, settings.intercept, grids.C_COUNT, losses.hinge))

@@ -26,6 +26,9 @@ class Rows(NamedTuple):
     """An array, or CSR from a large sparse file."""
     texts: dict[str, np.ndarray]
 
+    def take(self, rows: np.ndarray | slice) -> "Rows":
+        return Rows(self.numbers[rows], {name: cells[rows] for name, cells in self.texts.items()})
+
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
@@ -45,11 +48,18 @@ class Encoding:
         pairs = ((name, value) for name, values in self.categories.items() for value in values)
         return [*self.numbers, *(f"{name}={value}" for name, value in pairs)]
 
+    @property
+    def keeps_zeros(self) -> bool:
+        return not self.shift.any() and not self.categories
+
     def __call__(self, rows: Rows) -> Any:
         """The feature matrix. A category that was never seen sets none of its columns."""
         if sparse.issparse(rows.numbers):
-            if not self.shift.any() and not self.categories:
-                return rows.numbers @ sparse.diags_array(1 / self.scale)
+            if self.keeps_zeros:
+                X = rows.numbers
+                return sparse.csr_array(
+                    (X.data / self.scale[X.indices], X.indices, X.indptr), X.shape
+                )
             rows = rows._replace(numbers=rows.numbers.toarray())
         start = len(self.numbers)
         X = np.zeros((len(rows.numbers), start + sum(map(len, self.categories.values()))))
@@ -118,11 +128,22 @@ class Predictor:
     def scores(self, rows: Rows) -> np.ndarray:
         return self.encoding(rows) @ np.asarray(self.model.w).T + np.asarray(self.model.b)
 
-    def decide(self, scores: np.ndarray) -> np.ndarray:
+    def in_file_units(self) -> Linear:
+        """The model of the numeric columns as the file has them, and of the 0/1 columns."""
+        w: Any = np.array(self.model.w, float)
+        count = len(self.encoding.numbers)
+        w[..., :count] /= self.encoding.scale
+        return Linear(w, self.model.b - w[..., :count] @ self.encoding.shift)
+
+    def choose(self, scores: np.ndarray) -> np.ndarray:
+        """Values, or indices into `classes`."""
         if self.classes is None:
             return scores
-        index = (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
-        return np.array(self.classes, object)[index]
+        return (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+
+    def decide(self, scores: np.ndarray) -> np.ndarray:
+        chosen = self.choose(scores)
+        return chosen if self.classes is None else np.array(self.classes, object)[chosen]
 
 
 def _select(columns: Any, names: list[str]) -> dict[str, Any]:

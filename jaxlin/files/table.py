@@ -53,6 +53,9 @@ class Table(ABC):
     def _by_plain_name(self) -> dict[str, list[str]]:
         return by_plain_name(self.names)
 
+    def has(self, name: str) -> bool:
+        return name in self.places or plain(name) in self._by_plain_name
+
     def find(self, name: str) -> str:
         """The column called `name`, or else the only one that differs in case and spacing."""
         if name in self.places:

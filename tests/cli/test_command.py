@@ -1,7 +1,6 @@
 """The command, run in this process. Most files have one shape, so that they share a compilation."""
 
 import csv
-import json
 import os
 import subprocess
 import sys
@@ -14,15 +13,16 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
+from sweeps import predictions, summary, write
 
 import jaxlin
 from jaxlin._verbs.folds import shuffled_folds
 from jaxlin.cli import figures, solvers
-from jaxlin.cli.main import main
 from jaxlin.cli.settings import OPTIONS, flag, gather
 
 ROOT = Path(__file__).parents[2]
 SHARED = Path(os.environ.get("JAXLIN_DATA", ROOT.parent / "shared" / "data"))
+FILES = {"model.npz", "results.csv", "results.json", "coefficients.csv"}
 ROWS = 60
 GRID = "--strengths", "0.1", "3", "100"
 RIDGE = "sweep", "d.csv", "--target", "y", "--model", "ridge", "--no-plots", *GRID
@@ -33,34 +33,6 @@ SIGNAL = X @ [1, 1e-3] + 0.5 * rng.normal(size=ROWS)
 LABELS = np.where(SIGNAL > 0, "yes", "no")
 
 
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments, status=0):
-        code, printed = main([str(argument) for argument in arguments]), capsys.readouterr()
-        assert code == status, printed.err
-        return printed
-
-    return run
-
-
-def write(name="d.csv", **columns):
-    with open(name, "w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
-
-
-def predictions(printed):
-    return [row["prediction"] for row in csv.DictReader(printed.out.splitlines())]
-
-
-def summary():
-    return json.loads(Path("results/results.json").read_text())
-
-
 def snapshot():
     return {path.name: path.read_bytes() for path in Path("results").iterdir()}
 
@@ -69,9 +41,7 @@ def test_the_default_runs_both_solvers_to_convergence(run):
     printed = run("sweep")
     assert "warning" not in printed.err
     assert all(word in printed.out for word in ("svm.train", "svm.fit", "margin", "scikit-learn"))
-    assert set(snapshot()) == {
-        *("model.npz", "results.csv", "results.json", "scores.png", "coefficients.png")
-    }
+    assert set(snapshot()) == FILES | {"scores.png", "coefficients.png", "history.png"}
     results = summary()["results"]
     assert all(row["converged"] for row in results)
     optax, exact = np.reshape([row["objective"] for row in results], (2, -1))
@@ -96,7 +66,7 @@ def test_the_svm_agrees_with_libsvm_and_matches_columns_by_name(run):
     assert "no column 'b'" in run("predict", "results/model.npz", "new.csv", status=2).err
     # A later run leaves no plot of the earlier one behind.
     run("sweep", "d.csv", "--target", "y", "--no-plots", *GRID)
-    assert set(snapshot()) == {"model.npz", "results.csv", "results.json"}
+    assert set(snapshot()) == FILES
 
 
 def test_each_fold_is_standardised_and_filled_from_its_training_rows(run):

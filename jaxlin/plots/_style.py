@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -37,7 +38,8 @@ SETTINGS: Any = {
     "text.parse_math": True,
 }
 
-_undrawn: set[str] = set()
+# Inside `paper`, the characters that none of its fonts has.
+_undrawn: ContextVar[set[str] | None] = ContextVar("undrawn", default=None)
 
 
 @cache
@@ -48,21 +50,28 @@ def _families() -> list[str]:
 
 @contextmanager
 def paper() -> Iterator[None]:
-    _undrawn.clear()
-    with matplotlib.rc_context(SETTINGS | {"font.family": _families()}):
-        yield
-    if _undrawn:
+    """The command's look, with one warning for all the characters that cannot be drawn."""
+    undrawn: set[str] = set()
+    token = _undrawn.set(undrawn)
+    try:
+        with matplotlib.rc_context(SETTINGS | {"font.family": _families()}):
+            yield
+    finally:
+        _undrawn.reset(token)
+    if undrawn:
         log.warning("The plots lack a font for some names. Install one such as Noto Sans CJK.")
 
 
 def _drawable(character: str) -> str:
     """matplotlib would warn about each character that no font has."""
+    if " " <= character <= "~" or (undrawn := _undrawn.get()) is None:
+        return character
     paths = (
         font_manager.findfont(font_manager.FontProperties(family=[name])) for name in _families()
     )
     if any(font_manager.get_font(path).get_char_index(ord(character)) for path in paths):
         return character
-    _undrawn.add(character)
+    undrawn.add(character)
     return "□"
 
 
