@@ -79,7 +79,7 @@ def test_other_labels_get_the_remedy(verb, labels):
         (lambda: svm.objective(MODEL, X4, y4[:, None], 1), "lane axes"),
         (lambda: svm.cross_validate(X4, y4, folds=5), "fewer folds"),
         (lambda: svm.cross_validate(X4, y4, folds=[([0, 1], [7])]), r"folds\[0\]"),
-        (lambda: ridge.cross_validate(X4, y4, scoring="accuracy"), "r2"),
+        (lambda: ridge.cross_validate(X4, y4, scoring="roc_auc"), "r2"),
         (lambda: ridge.fit(X4, y4 + 1.7e9), "y varies by"),
         (lambda: ridge.infer(X4, y4, level=95), "0.95"),
     ],
