@@ -6,7 +6,8 @@
 from jaxlin.ridge._cross_validate import cross_validate
 from jaxlin.ridge._fit import fit, is_unique
 from jaxlin.ridge._fit_summary import fit_summary
-from jaxlin.ridge._inference import Inference, infer
+from jaxlin.ridge._inference import infer
+from jaxlin.ridge._inference_result import Inference
 from jaxlin.ridge._objective import gradient, hessian, objective, score
 from jaxlin.ridge._summary import Summary, summarise
 from jaxlin.ridge._train import train

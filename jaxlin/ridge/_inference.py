@@ -1,48 +1,42 @@
-"""Standard errors and confidence intervals for least squares."""
+"""Standard errors, tests and confidence intervals for least squares."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import betainc, ndtri
 from jax.typing import ArrayLike
 from jaxtyping import Float
-from scipy.special import stdtrit
 
 from jaxlin._arrays import checks
-from jaxlin._arrays.control import fori_loop
-from jaxlin._arrays.matrix import require_dense
-from jaxlin._arrays.namespace import on_host, xp
-from jaxlin._arrays.precision import epsilon
+from jaxlin._arrays.matrix import as_matrix, require_dense
+from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.running import solver
-from jaxlin._core.data import Data, by_target, check_data, shape_lanes
+from jaxlin._core.data import Data, by_target, check_data, check_weight
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
-from jaxlin._core.result import Fit, warn_caller, warn_on_failure
+from jaxlin._core.names import column_names, listed, target_names
+from jaxlin._core.result import warn_caller, warn_on_failure
 from jaxlin._engine.derivatives import refuse_derivative
-from jaxlin._engine.ridge.least_squares import Solution
+from jaxlin._engine.ridge import student
+from jaxlin._engine.ridge.sandwich import Clusters
 from jaxlin._engine.ridge.variances import Variances
-from jaxlin.ridge._fit import MAX_STEPS, by_weighting, report, settled
+from jaxlin.ridge._clusters import check_clusters
+from jaxlin.ridge._fit import MAX_STEPS, report, settled
+from jaxlin.ridge._inference_result import Details, Inference, check_level
 
-# A warning names up to this many coefficients.
-NAMED = 20
+# The power of `1 - leverage` that divides a squared residual.
+POWERS = {"classical": None, "HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
+# What each name means with clusters.
+CLUSTERED = {"classical": "CR1", "HC0": "CR0", "HC1": "CR1"}
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class Inference:
-    """A pytree, by target. A coefficient that the data cannot identify has NaN in its place."""
-
-    fit: Fit
-    standard_error: Linear
-    lower: Linear
-    upper: Linear
-    residual_std: Float[Array, "*T"]
-    degrees_of_freedom: Float[Array, "*T"]
+class Options(NamedTuple):
+    intercept: bool
+    level: float
+    errors: str
 
 
 @on_mesh
@@ -50,99 +44,177 @@ def infer(
     X: Float[ArrayLike, "n d"],
     y: Float[ArrayLike, "n *T"],
     *,
+    errors: str = "classical",
+    clusters: Any = None,
+    precision: ArrayLike | None = None,
     level: float = 0.95,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
 ) -> Inference:
-    """Least squares, with each coefficient's standard error and two-sided Student interval.
+    """Least squares, with standard errors, and two-sided Student tests and intervals.
 
-    The errors are assumed independent and of equal variance. A weight of k counts as k copies of
-    the row, so the degrees of freedom are the sum of the weights less the rank, bias included.
+    `errors="classical"` assumes independent noise of equal variance, and "HC0" to "HC3" allow any
+    variances. `clusters` labels each row, and allows any correlation within a cluster. With `G` of
+    them there are `G - 1` degrees of freedom, and the covariance is multiplied by
+    `G / (G - 1) · (n - 1) / (n - rank)`, unless `errors` is "HC0".
+
+    A `sample_weight` of k counts as k copies of the row. A `precision` of k makes it one row with
+    1/k of the variance, which is weighted least squares. A row with 0 for either is left out.
     A coefficient that the data cannot identify gets NaN, and a warning names it.
     """
-    data = check_data(X, y, sample_weight, labels=False)
+    options = Options(
+        checks.flag("fit_intercept", fit_intercept),
+        check_level(level),
+        _check_errors(errors, clustered=clusters is not None),
+    )
+    data, copies = _check_weighted(X, y, sample_weight, precision)
     require_dense(data.X, "ridge.infer")
-    if not 0 < level < 1:
-        raise ValueError(f"level is {level}; pass a probability between 0 and 1, such as 0.95.")
+    groups = None if clusters is None else check_clusters(clusters, len(data.X), data.weight)
     tol = checks.tolerance(None, data.X.dtype)
-    solve = partial(_infer, checks.flag("fit_intercept", fit_intercept), float(level))
-    result = settled(solve, data, tol)
+    result = settled(partial(_infer, options), data, copies, groups, tol)
+    result = replace(result, feature_names=column_names(X), target_names=target_names(y))
     if not checks.is_hidden(result.degrees_of_freedom):
-        _check_identified(result, getattr(X, "columns", None), weighted=sample_weight is not None)
+        _check_identified(result, weighted=sample_weight is not None)
     warn_on_failure(result.fit.status, result.fit.gap, "ridge.infer")
     return result
 
 
-def _check_identified(result: Inference, columns: Any, *, weighted: bool) -> None:
-    freedom = np.asarray(result.degrees_of_freedom).min()
+def _check_errors(errors: Any, *, clustered: bool) -> str:
+    if not isinstance(errors, str) or errors not in POWERS:
+        raise ValueError(
+            f"errors is {errors!r}; pass one of {listed(list(map(repr, POWERS)))}. "
+            "For clustered errors, pass `clusters`."
+        )
+    if clustered and errors not in CLUSTERED:
+        raise ValueError(
+            f"errors is {errors!r}, which has no clustered form here. With `clusters`, leave it "
+            "out for the usual small-sample correction, or pass 'HC0' for none."
+        )
+    return CLUSTERED[errors] if clustered else errors
+
+
+def _check_weighted(X: Any, y: Any, sample_weight: Any, precision: Any) -> tuple[Data, Any]:
+    """The data with both kinds of weight in one, and the copies if they differ from that."""
+    if precision is None:
+        return check_data(X, y, sample_weight, labels=False), None
+    X, y = as_matrix(X), checks.numeric("y", y)
+    dtype, shape = checks.float_type(X), X.shape[:1] + y.shape[1:]
+    precision = check_weight(precision, shape, dtype, "precision")
+    if sample_weight is None:
+        return check_data(X, y, precision, labels=False), np.ones((), dtype)
+    copies = check_weight(sample_weight, shape, dtype)
+    return check_data(X, y, _product(copies, precision), labels=False), copies
+
+
+@solver()
+def _product(copies: Array, precision: Array) -> Array:
+    if copies.ndim != precision.ndim:
+        copies, precision = (part.reshape(len(part), -1) for part in (copies, precision))
+    # Two negative weights must not pass for a positive one.
+    return xp.where(xp.minimum(copies, precision) < 0, xp.nan, copies * precision)
+
+
+def _check_identified(result: Inference, *, weighted: bool) -> None:
+    rank = np.asarray(result.fit.rank) + np.asarray(result._details.intercept)
+    freedom = (np.asarray(result.observations) - rank).min()
     if freedom <= 0 and weighted:
         raise ValueError(
             f"sample_weight leaves {freedom:.3g} degrees of freedom, as a weight of k counts as k "
-            "copies of its row. Scale the weights so that they sum to the number of rows."
+            "copies of its row. For weighted least squares, pass the weights as `precision`."
         )
     if freedom <= 0:
         message = "ridge.infer: the fit is exact, so no row is left to estimate the noise from."
         warn_caller(f"{message} All standard errors are NaN.", UserWarning)
         return
-    errors = np.asarray(result.standard_error.flat)
-    features = errors.shape[-1] - 1
-    names = [f"w[{index}]" for index in range(features)] if columns is None else map(repr, columns)
-    missing = np.isnan(errors).reshape(-1, features + 1).any(axis=0)
-    if found := [name for name, lost in zip([*names, "b"], missing, strict=True) if lost]:
-        more = f" and {len(found) - NAMED} more" if len(found) > NAMED else ""
+    if np.asarray(result.degrees_of_freedom).min() <= 0:
+        raise ValueError(
+            "clusters puts every weighted row in one cluster. Clustered errors need at least "
+            "two, and a few dozen to be reliable."
+        )
+    extra, columns = result._details.extra, result.feature_names
+    dependent, unknown = np.asarray(extra.unidentified), np.isnan(np.asarray(extra.deviation))
+    features = unknown.shape[-1] - 1
+    names = [f"w[{j}]" for j in range(features)] if columns is None else list(map(repr, columns))
+    names.append("b")
+
+    def named(lost: np.ndarray) -> str:
+        return listed([names[j] for j in np.flatnonzero(lost.reshape(-1, len(names)).any(axis=0))])
+
+    if found := named(dependent):
         warn_caller(
-            f"ridge.infer: the data cannot identify {', '.join(found[:NAMED])}{more}, whose "
-            "standard errors are NaN. Drop columns that are constant, or that others determine.",
+            f"ridge.infer: the data cannot identify {found}, whose standard errors are NaN. "
+            "Drop columns that are constant, or that others determine.",
+            UserWarning,
+        )
+    if found := named(unknown & ~dependent):
+        warn_caller(
+            f"ridge.infer: the {result.errors} errors of {found} are NaN, as they rest on rows of "
+            "leverage 1, whose residuals are always 0. Merge or drop categories of a single row.",
             UserWarning,
         )
 
 
-@solver(0, 1)
-def _infer(intercept: bool, level: float, data: Data, tol: Array) -> Inference:
+@solver(0)
+def _infer(options: Options, *arrays: Any) -> Inference:
     advice = "Use `ridge.fit`, which is differentiable."
-    return refuse_derivative(partial(_intervals, intercept, level), advice, data, tol)
+    return refuse_derivative(partial(_intervals, options), advice, *arrays)
 
 
-def _intervals(intercept: bool, level: float, data: Data, tol: Array) -> Inference:
+def _intervals(
+    options: Options, data: Data, copies: Array | None, clusters: Clusters | None, tol: Array
+) -> Inference:
     targets, zero = by_target(data, labels=False), xp.zeros(1, tol.dtype)
+    copies = xp.broadcast_to(targets.weight if copies is None else copies.T, targets.weight.shape)
+    power = POWERS[options.errors] if clusters is None else 0
 
-    def infer_group(y: Array, weight: Array, valid: Array) -> tuple[Solution, Array]:
-        task = Variances(intercept, zero, tol, xp.int32(MAX_STEPS), targets.X, y, weight)
-        solution = task.solve(valid[None])
-        assert solution.rank is not None
-        return solution, weight.sum() - (solution.rank + int(intercept)).astype(weight.dtype)
+    def infer_group(y: Array, weight: Array, valid: Array, copies: Array) -> Any:
+        limits = tol, xp.int32(MAX_STEPS)
+        task = Variances(
+            options.intercept, zero, *limits, targets.X, y, weight, copies, clusters, power
+        )
+        solution, rows = task.solve(valid[None]), xp.where(weight > 0, copies, 0).sum()
+        groups = rows if clusters is None else clusters.count(weight)
+        return solution, *(xp.full_like(solution.gap, count) for count in (rows, groups))
 
-    solution, freedom = by_weighting(targets, infer_group)
-    fit = report(solution, targets, zero, tol, solution.steps >= MAX_STEPS)
-    noise = xp.sqrt(fit.objective / xp.where((freedom > 0) & targets.valid[None], freedom, xp.nan))
-    error = noise[..., None] * xp.sqrt(solution.extra)
-    reach = _student_quantile(level, freedom)[..., None] * error
+    def alone(y: Array, weight: Array, valid: Array, copies: Array) -> Any:
+        found = infer_group(y[None], weight, valid[None], copies[0])
+        return jax.tree.map(lambda leaf: leaf[:, 0], found)
+
+    if targets.weight.ndim == 1:
+        solution, rows, groups = infer_group(targets.y, targets.weight, targets.valid, copies)
+    else:
+        solution, rows, groups = targets.map(alone, copies[None], at_once=1)
+    fit, extra = report(solution, targets, zero, tol, solution.steps >= MAX_STEPS), solution.extra
+    left = rows - (solution.rank + int(options.intercept)).astype(rows.dtype)
+    freedom = left if clusters is None else groups - 1
+    sound = (left > 0) & (freedom > 0) & targets.valid[None]
+    variance = xp.where(sound, fit.objective / left, xp.nan)
+    factors = {
+        "classical": variance,
+        "HC1": rows / left,
+        "CR1": groups / freedom * (rows - 1) / left,
+    }
+    scale = xp.sqrt(xp.where(sound, factors.get(options.errors, xp.ones_like(rows)), xp.nan))
+
+    error, quantile = scale[..., None] * extra.deviation, student.quantile(options.level, freedom)
     flat = xp.concatenate([fit.model.w, fit.model.b[..., None]], axis=-1)
-    errors, lower, upper = (
-        Linear(v[..., :-1], v[..., -1]) for v in (error, flat - reach, flat + reach)
+    reach, t = quantile[..., None] * error, flat / error
+    by_coefficient = error, flat - reach, flat + reach, t, student.p_value(t, freedom[..., None])
+    errors, lower, upper, t_values, p = (Linear(v[..., :-1], v[..., -1]) for v in by_coefficient)
+    level, intercept = (xp.full_like(rows, value) for value in (options.level, options.intercept))
+    varies = targets.valid[None] & (extra.total_squares > 0)
+    result = Inference(
+        fit,
+        errors,
+        lower,
+        upper,
+        xp.sqrt(variance),
+        freedom,
+        t_values,
+        p,
+        xp.where(varies, 1 - fit.objective / extra.total_squares, xp.nan),
+        xp.where(targets.valid[None], rows, 0),
+        options.errors,
+        Details(extra, scale, level, quantile, intercept),
     )
-    return shape_lanes(Inference(fit, errors, lower, upper, noise, freedom), data, zero[0])
-
-
-def _student_quantile(level: float, freedom: Array) -> Array:
-    """The `t` that Student's distribution stays within, in magnitude, with probability `level`."""
-    if on_host():
-        return -stdtrit(freedom, (1 - level) / 2)
-
-    def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-        middle = jnp.sqrt(bracket[0] * bracket[1])
-        low = betainc(freedom / 2, 0.5, freedom / (freedom + middle**2)) > 1 - level
-        return jnp.where(low, middle, bracket[0]), jnp.where(low, bracket[1], middle)
-
-    searched = fori_loop(
-        0, 64, halve, (jnp.full_like(freedom, 1e-9), jnp.full_like(freedom, 1e15))
-    )[0]
-    # With many degrees of freedom `betainc` loses digits, and Fisher's expansion has them all.
-    z = -ndtri(jnp.asarray((1 - level) / 2, freedom.dtype))
-    terms = (
-        (z**3 + z) / 4,
-        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
-        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
-    )
-    expanded = z + (terms[0] + (terms[1] + terms[2] / freedom) / freedom) / freedom
-    return jnp.where(freedom > epsilon(freedom.dtype) ** -0.25, expanded, searched)
+    return jax.tree.map(lambda leaf: leaf[0] if data.y.ndim == 2 else leaf[0, 0], result)

@@ -58,7 +58,7 @@ def test_abridged_tables_keep_the_chosen_and_the_failed_lanes():
     assert len(cells(fit)) < 50 and [row[0] for row in cells(fit) if "precision" in row] == ["77"]
 
 
-@pytest.mark.parametrize("verb", [ridge.fit, ridge.cross_validate])
+@pytest.mark.parametrize("verb", [ridge.fit, ridge.cross_validate, ridge.infer])
 def test_printing_survives_any_leaves(verb):
     result = verb(XB, yB)
     name = type(result).__name__
