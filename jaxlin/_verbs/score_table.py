@@ -22,7 +22,7 @@ def score_table(result: Any, task: tuple[int, ...]) -> Table:
     spread = None if folds is None or per_target or len(folds) < 2 else _spread(folds)
 
     def row(k: int) -> list[str]:
-        marked = (f"{scores[k, t]:.6g} {'*' if k == at else ' '}" for t, at in enumerate(best))
+        marked = (f"{scores[k, t]:#.6g} {'*' if k == at else ' '}" for t, at in enumerate(best))
         return [
             str(k),
             f"{strengths[k]:.4g}",

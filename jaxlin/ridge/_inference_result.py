@@ -16,7 +16,7 @@ from jaxtyping import Float
 from jaxlin._arrays import checks
 from jaxlin._arrays.control import put_slice, take_slice
 from jaxlin._arrays.matrix import as_matrix, require_dense
-from jaxlin._arrays.namespace import xp
+from jaxlin._arrays.namespace import on_host, xp
 from jaxlin._arrays.precision import along, matmul, sum_squares
 from jaxlin._arrays.rows import fold_blocks
 from jaxlin._arrays.running import is_concrete, solver
@@ -155,20 +155,25 @@ def _interval(
 ) -> tuple[Array, Array]:
     found, lanes, table = details.extra.uncertainty, freedom.shape, X.reshape(-1, X.shape[-1])
 
-    def add_block(results: Array, start: Array, fresh: Array) -> Array:
+    def mean_and_error(rows: Array) -> Array:
         origin = found.origin[..., None, :]
-        rows = along(take_slice(table, start, len(fresh)), origin) - origin
+        rows = along(rows, origin) - origin
         rows = xp.concatenate([rows, xp.ones_like(rows[..., :1])], axis=-1)
         length = xp.sqrt(sum_squares(matmul(rows, found.root.swapaxes(-1, -2))))
         error = details.scale[..., None] * xp.where(found.is_unknown(rows), xp.nan, length)
-        mean = matmul(rows, details.extra.model[..., None])[..., 0]
-        return put_slice(results, start, xp.stack([mean, error]), axis=-1)
+        return xp.stack([matmul(rows, details.extra.model[..., None])[..., 0], error])
 
-    results = xp.zeros((2, *lanes, len(table)), details.scale.dtype)
-    if len(table):
-        size = block_rows(max(found.origin.size, math.prod(lanes)))
-        results = fold_blocks(add_block, results, len(table), size)
-    mean, error = results
+    def add_block(results: Array, start: Array, fresh: Array) -> Array:
+        return put_slice(results, start, mean_and_error(take_slice(table, start, len(fresh))), -1)
+
+    size = block_rows(max(found.origin.size, math.prod(lanes)))
+    # To slice rows on a mesh would gather them.
+    spread = not on_host() and not all(jax.typeof(a).sharding.mesh.empty for a in (X, freedom))
+    if spread or len(table) <= size:
+        mean, error = mean_and_error(table)
+    else:
+        blank = xp.zeros((2, *lanes, len(table)), freedom.dtype)
+        mean, error = fold_blocks(add_block, blank, len(table), size)
     if noise is not None:
         deviation, precision = noise
         error = xp.hypot(error, deviation[..., None] / along(xp.sqrt(precision), error))
