@@ -245,13 +245,18 @@ def test_a_row_of_leverage_one_spoils_only_its_own_coefficient(kind, rows, dtype
         result.interval(single[0])
 
 
-def test_a_leverage_near_one_is_not_taken_for_one(variant):
+def test_extreme_leverages_and_variances_keep_their_digits_in_float32(variant):
+    infer = variant(partial(ridge.infer, errors="HC3"))
     far = X.copy()
     far[0, 2] = 500
     expected = reference("HC3", with_ones(far), y)
     assert 1 - with_ones(far)[0] @ np.linalg.pinv(with_ones(far))[:, 0] < 1e-6
-    result = variant(partial(ridge.infer, errors="HC3"))(far, y)
-    np.testing.assert_allclose(result.standard_error.flat, expected.bse, rtol=1e-4)
+    np.testing.assert_allclose(infer(far, y).standard_error.flat, expected.bse, rtol=1e-4)
+    # The bias is the mean of the quiet group.
+    group = GROUPS % 4
+    dummies, uneven = np.eye(4)[group, 1:], y * np.where(group == 0, 2.0**-14, 1)
+    expected = reference("HC3", with_ones(dummies), uneven)
+    np.testing.assert_allclose(infer(dummies, uneven).standard_error.flat, expected.bse, rtol=1e-4)
 
 
 def test_traced_clusters_and_weights_under_vmap():
@@ -287,7 +292,7 @@ LABELS = {
     "tuples": [(group // 5, str(group % 5)) for group in GROUPS],
     "1 and '1'": [int(group // 2) if group % 2 else str(group // 2) for group in GROUPS],
     "long ids": GROUPS + 2**60,
-    "dates": np.datetime64("2020-01-01") + GROUPS,
+    "dates": GROUPS.astype("datetime64[D]"),
     "categories": pd.Series(GROUPS.astype(str), dtype="category"),
     "two levels": pd.MultiIndex.from_arrays([GROUPS // 5, GROUPS % 5]),
     "polars": pl.Series(GROUPS.astype(str)),
