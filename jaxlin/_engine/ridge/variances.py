@@ -128,14 +128,16 @@ class Variances(Task):
         finite = xp.isfinite(middle.matrix).all()
         values, vectors = lapack.eigh(xp.where(finite, middle.matrix, 0))
         root = xp.sqrt(xp.where(finite, xp.maximum(values, 0), xp.nan))[:, None] * vectors.T
-        root, squares = matmul(root, basis), sum_squares(basis, axis=0)
-        unknown, sound = factor.null_rows, finite
+        root, unknown, sound = matmul(root, basis), factor.null_rows, finite
         if theta.dtype.itemsize < 8:
-            # Each eigenvalue is rounded as the largest is.
-            sound &= (eps * values[-1] * squares <= W_TOLERANCE * sum_squares(root, axis=0)).all()
+            # Each eigenvalue is rounded as the largest is, so the real ones must stand clear.
+            real = design.width - unknown.any(axis=1).sum()
+            if self.clusters is not None:
+                real = xp.minimum(real, self.clusters.count(system.weight).astype(real.dtype) - 1)
+            sound &= (W_TOLERANCE * values >= eps * values[-1]).sum() >= real
         if self.power:
             pinned = matmul(middle.pinned, basis)
-            involved = divide(sum_squares(pinned, axis=0), squares) > error
+            involved = divide(sum_squares(pinned, axis=0), sum_squares(basis, axis=0)) > error
             pinned = xp.where((involved | (design.penalised == 0))[None], pinned, 0)
             unknown = xp.concatenate([unknown, pinned])
             least = xp.maximum(xp.sqrt(error), RANK_ROUNDINGS * epsilon(answer_type(y.dtype)))
