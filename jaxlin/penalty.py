@@ -30,15 +30,15 @@ class Penalty:
     @property
     def selects(self) -> bool:
         """Whether entries of `w` can be exactly zero, for all that is known without the arrays."""
-        return self.nonnegative or self._has_l1
+        return self.nonnegative or self.has_l1
 
     @property
-    def _has_l1(self) -> bool:
-        # The default stays a constant under `jit`, so that the program keeps its quicker solver.
+    def has_l1(self) -> bool:
+        """A ratio of 0.0 stays a constant under `jit`, so the program keeps its quicker solver."""
         return not (type(self.l1_ratio) is float and self.l1_ratio == 0)
 
     def tree_flatten_with_keys(self) -> tuple[Any, bool]:
-        l1_ratio = self.l1_ratio if self._has_l1 else None
+        l1_ratio = self.l1_ratio if self.has_l1 else None
         leaves = (GetAttrKey("scale"), self.scale), (GetAttrKey("l1_ratio"), l1_ratio)
         return leaves, self.nonnegative
 
@@ -69,6 +69,11 @@ class ElasticNet:
     def in_range(self) -> Array:
         both = xp.stack([self.square, self.slope])
         return ((both >= 0) & (both < xp.inf)).all()
+
+    @property
+    def is_bounded(self) -> Array:
+        """By feature, whether something holds `w` at zero."""
+        return (self.slope > 0) | (self.floor == 0)
 
     def value(self, w: Array) -> Array:
         """Over the last axis. It is infinite where `w` breaks its constraint."""

@@ -30,6 +30,9 @@ class WrittenDesign(Design):
     def combine(self, coefficients: Any, **_: bool) -> Any:
         return coefficients @ self.table
 
+    def block(self, start: Any, scale: Any, **_: bool) -> Any:
+        return self.table[start : start + len(scale)] * scale[:, None]
+
     def rows(self, index: Any, real: Any) -> Any:
         """The host pads nothing, so every row is `real`."""
         return self.table[index]

@@ -33,9 +33,12 @@ from jaxlin._core.design import Design, cached_rows, window
 from jaxlin._core.model import Linear
 from jaxlin._engine.linear.kernel import Kernel
 from jaxlin._engine.problem import Setup
+from jaxlin.penalty import ElasticNet
 
 # Sums of up to 2**12 products of leading bits are exact.
 SUM_BITS = 12
+# The dual sum of a column that has no penalty must vanish to this many of its roundings.
+VANISHING = 64.0
 
 
 class Certificate(NamedTuple):
@@ -163,12 +166,36 @@ def balanced_gap(
     Duals that do not quite balance are made to, by shrinking those of the heavier sign. As no loss
     is negative, that adds at most the same share of their rows' loss, which is `lost`.
     """
-    features, imbalance = design.features, design.bias(signed)
+    pull, shrink = _balance(design, signed, unsigned)
+    distance = abs(theta[: design.features] - pull) + error
+    return shrink * lost + xp.sum(distance**2) / 2, shrink
+
+
+def _balance(design: Design, signed: Array, unsigned: Array) -> tuple[Array, Array]:
+    imbalance = design.bias(signed)
     heavier = unsigned + xp.sign(imbalance) * signed
     shrink = xp.minimum(divide(2 * abs(imbalance), design.bias(heavier)), 1)
-    moved = xp.sign(imbalance) * shrink * heavier / 2
-    distance = abs((theta - signed + moved)[:features]) + error
-    return shrink * lost + xp.sum(distance**2) / 2, shrink
+    return (signed - xp.sign(imbalance) * shrink * heavier / 2)[: design.features], shrink
+
+
+def selection_gap(
+    penalty: ElasticNet, w: Array, pull: Array, error: Array, rounding: Array
+) -> tuple[Array, Array]:
+    """The penalty's Fenchel–Young gap at a `pull` known to within `error`, and the share by which
+    all duals must first shrink, as a column without a square bounds its pull.
+
+    No shrinking helps a column with no penalty at all. Its pull must vanish to `rounding`.
+    """
+    square, slope, flat = penalty.square, penalty.slope, penalty.square == 0
+    size = xp.where(penalty.floor == 0, pull, abs(pull)) + error
+    kept = xp.where(flat & (slope > 0) & (size > slope), divide(slope, size), 1).min()
+    # The pull splits into the part that the L1 term or the constraint takes up, and the square's.
+    least = xp.where(penalty.floor == 0, -xp.inf, -slope)
+    taken = xp.minimum(xp.maximum(kept * pull, least), slope)
+    rest = abs(kept * pull - square * w - taken) + error
+    gaps = slope * abs(w) - taken * w + xp.where(flat, rest * abs(w), divide(rest**2, 2 * square))
+    unbounded = flat & (slope == 0) & (size - 2 * error > VANISHING * rounding)
+    return xp.sum(xp.where(unbounded, xp.inf, gaps)), 1 - kept
 
 
 def certify(
@@ -204,9 +231,17 @@ def certify(
         heavier = (dual * imbalance > 0).astype(dual.dtype)
         mismatch, lost = problem.totals(gap, heavier * (losses + abs(dual) * error.residual))
         sum_error = error.signed + abs(imbalance) * error.mean
-        gap = mismatch + balanced_gap(design, theta, signed, unsigned, lost, sum_error)[0]
+        if setup.penalty is None:
+            gap = mismatch + balanced_gap(design, theta, signed, unsigned, lost, sum_error)[0]
+        else:
+            (pull, moved), w = _balance(design, signed, unsigned), theta[: design.features]
+            rounding = epsilon(w.dtype) * problem.total(abs(dual)) * xp.sqrt(design.variance)
+            gap, shrink = selection_gap(setup.penalty, w, pull, sum_error, rounding)
+            # A row's gap is convex in its dual, and is its loss at a dual of 0.
+            shrunk = mismatch + shrink * problem.total(losses)
+            gap += moved * lost + shrunk
         # A pairwise sum: `problem.total` favours speed over the last digits.
-        objective = problem.squared_norm(theta) / 2 + cost * xp.sum(setup.weight * losses)
+        objective = problem.penalty_at(theta) + cost * xp.sum(setup.weight * losses)
         # A user's function may break its promise never to be negative.
         relative = xp.where(gap == xp.inf, 1, divide(gap, abs(objective)))
         return objective, xp.fmin(relative + least_gap(dual.dtype), 1)

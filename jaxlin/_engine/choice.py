@@ -24,12 +24,14 @@ from jaxlin._engine.problem import Goal, Options, Start, Task
 from jaxlin._engine.solvers.active_set import ActiveSet
 from jaxlin._engine.solvers.dual_gradients import DualGradients
 from jaxlin._engine.solvers.newton_path import Newton
+from jaxlin._engine.solvers.proximal_path import ProximalNewton
 from jaxlin.losses import PiecewiseQuadratic
 
 SOLVERS: dict[str, Any] = {
     "active_set": ActiveSet,
     "dual_gradients": DualGradients,
     "newton": Newton,
+    "proximal_newton": ProximalNewton,
 }
 MAX_STEPS = 3000
 # A first-order solve aims this much further when a derivative needs its support vectors.
@@ -44,11 +46,15 @@ Solver = Callable[[Task, Array, Start | None, Array, Array], tuple[Fit, Array]]
 of its lanes the host could do better."""
 
 
-def choose(options: Options, X: Matrix, *, sharp: bool = False, warm: bool = False) -> str:
+def choose(
+    options: Options, X: Matrix, *, sharp: bool = False, warm: bool = False, selects: bool = False
+) -> str:
     """The solver to try first. Those on the dual are quick, but only Newton's has a guarantee."""
     loss = options.loss
     if options.only is not None:
         return options.only
+    if selects:
+        return "proximal_newton"
     if warm or not isinstance(loss, PiecewiseQuadratic) or loss.insensitivity:
         return "newton"
     if isinstance(X, SparseMatrix):
@@ -90,11 +96,15 @@ def exact_solver(options: Options, *, sharp: bool) -> Solver:
 
     def solve(task: Task, C: Array, start: Start | None, *limits: Array) -> tuple[Fit, Array]:
         tol, max_steps = limits
-        name = choose(options, task.X, sharp=is_sharp(task), warm=start is not None)
-        first = with_frugal_vmap(partial(run, name), batches=name != "newton")
+        selects = task.penalty is not None
+        name = choose(
+            options, task.X, sharp=is_sharp(task), warm=start is not None, selects=selects
+        )
+        on_dual = not name.endswith("newton")
+        first = with_frugal_vmap(partial(run, name), batches=on_dual)
         fit = first(task, C, start, *limits)
         backed = calls_back(task)
-        if name != "newton" and options.only is None and not backed:
+        if on_dual and options.only is None and not backed:
             fit = with_frugal_vmap(finish)(task, C, (fit, _unfinished(fit, max_steps)), *limits)
         # A tolerance within the answer's rounding is beyond the host too.
         doubtful = _unfinished(fit, max_steps) & (tol > 2 * least_gap(tol.dtype))

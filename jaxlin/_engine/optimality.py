@@ -3,7 +3,8 @@
 Each row keeps the piece of its loss that it is on. Rows on a linear piece pull with a fixed share
 of their cost. The others are free: at a kink they are constraints, with their duals among the
 unknowns, and on a curved piece they make a ridge problem. Wide data keeps those duals among the
-unknowns too, which stays accurate at a large C.
+unknowns too, which stays accurate at a large C. A penalty that selects keeps its zeros and the
+signs of the other entries.
 """
 
 from dataclasses import replace
@@ -25,6 +26,7 @@ from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit, Status
 from jaxlin._engine.choice import exact_solver
 from jaxlin._engine.derivatives import Rule, gated, map_lanes, optimum, refined, with_derivative_of
+from jaxlin._engine.linear.faces import Face, face_of, solve_on_face
 from jaxlin._engine.linear.factor import Factor, factorise
 from jaxlin._engine.linear.gram import column_gram
 from jaxlin._engine.linear.kernel import CentredRows, Kernel, is_wide, make_kernel
@@ -41,6 +43,7 @@ from jaxlin._engine.solvers.curvature import random_signs
 from jaxlin._engine.solvers.polish import bias_interval
 from jaxlin.losses import Loss, PiecewiseQuadratic
 from jaxlin.losses._piecewise import BoxTerms
+from jaxlin.penalty import ElasticNet
 
 # A rehearsal may miss a derivative by this share of it...
 ACCURACY = 3e-3
@@ -55,6 +58,7 @@ class _Inputs(NamedTuple):
     costs: Array
     shift: Any = None
     """It moves with `X`, so that a change of `X` is centred too."""
+    penalty: ElasticNet | None = None
 
 
 class _Constants(NamedTuple):
@@ -66,13 +70,14 @@ class _Constants(NamedTuple):
     """The free rows' curvature. At a kink it is their cost, in proportion to which twins share."""
     rows: CentredRows | None
     """Present where the systems are solved on the rows' side."""
-    factor: AnyFactor
+    factor: AnyFactor | Face
     sound: Array
     """False for a lane whose derivative is zero."""
 
 
-def _keeps_duals(loss: Loss, X: Matrix) -> bool:
-    return isinstance(loss, PiecewiseQuadratic) and (not loss.softness or is_wide(X))
+def _keeps_duals(loss: Loss, X: Matrix, selects: bool = False) -> bool:
+    wide = is_wide(X) and not selects
+    return isinstance(loss, PiecewiseQuadratic) and (not loss.softness or wide)
 
 
 def _row_terms(loss: Loss, scores: Array, beta: Array, inputs: _Inputs, at: _Constants) -> Array:
@@ -83,7 +88,7 @@ def _row_terms(loss: Loss, scores: Array, beta: Array, inputs: _Inputs, at: _Con
     residual = inputs.y - scores - loss.insensitivity * jnp.sign(at.dual)
     residual = without_overflow(jnp.where(at.free | (at.dual != 0), residual, 0), costs)
     linear = costs * at.dual * (residual - loss.softness / 2 * at.dual)
-    if not _keeps_duals(loss, inputs.X):
+    if not beta.size:
         return jnp.where(at.free, costs * residual**2 / (2 * loss.softness), linear).sum()
     bent = beta * (residual - divide(loss.softness / 2, costs) * beta) if loss.softness else None
     return jnp.where(at.free, beta * residual if bent is None else bent, linear).sum()
@@ -95,7 +100,16 @@ def _scores(theta: Array, inputs: _Inputs, at: _Constants) -> Array:
 
 def _lagrangian(loss: Loss, unknowns: Saddle, inputs: _Inputs, at: _Constants) -> Array:
     theta, beta = unknowns.theta[0, 0], unknowns.beta[0, 0]
-    penalty = jnp.sum(theta[: at.design.features] ** 2) / 2
+    w, own = theta[: at.design.features], inputs.penalty
+    if own is None:
+        penalty = jnp.sum(w**2) / 2
+    else:
+        _, free, sign = cast(Face, at.factor)
+        in_use = w * (own.square / 2 * w + own.slope * sign)
+        penalty, theta = (
+            jnp.where(free[: len(w)], in_use, w**2 / 2).sum(),
+            jnp.where(free, theta, 0),
+        )
     return penalty + _row_terms(loss, _scores(theta, inputs, at), beta, inputs, at)
 
 
@@ -119,6 +133,10 @@ def _factorise(
 
 def _solve(loss: Loss, at: _Constants, product: Any, wanted: Saddle) -> Saddle:
     design, weight, factor = at.design, at.weight, at.factor
+    nothing = jax.tree.map(jnp.zeros_like, wanted)
+    if isinstance(factor, Face):
+        found = solve_on_face(factor, wanted.theta[0, 0], -wanted.beta[0, 0], at.free.any())
+        return select_lanes(at.sound, Saddle(*(part[None, None] for part in found)), nothing)
     alpha, keeps_duals = factor.alpha[None], _keeps_duals(loss, design.X)
 
     def once(right: Saddle) -> Saddle:
@@ -131,7 +149,6 @@ def _solve(loss: Loss, at: _Constants, product: Any, wanted: Saddle) -> Saddle:
             theta, beta = solve_normal(design, factor, alpha, g), h
         return Saddle(theta, beta if keeps_duals else right.beta)
 
-    nothing = jax.tree.map(jnp.zeros_like, wanted)
     unconstrained = nothing._replace(theta=design.penalised[None, None] * wanted.theta)
     found = select_lanes(at.free.any(), refined(once, product, wanted, factor.error), unconstrained)
     return select_lanes(at.sound, found, nothing)
@@ -143,7 +160,7 @@ def _is_easy(optimum: Saddle, at: _Constants, kernel: Kernel | None, costs: Arra
         return jnp.array(False)
     pulls, w = costs * at.dual, optimum.theta[0, 0, : at.design.features]
     noise = epsilon(w.dtype) ** 2 * inner(pulls**2, diagonal(kernel.products))
-    return (at.factor.error <= NOISE) & (noise <= (NOISE / 10) ** 2 * inner(w, w))
+    return (cast(Factor, at.factor).error <= NOISE) & (noise <= (NOISE / 10) ** 2 * inner(w, w))
 
 
 def _is_sound(loss: Loss, optimum: Saddle, inputs: _Inputs, at: _Constants) -> Array:
@@ -197,13 +214,18 @@ def _attach(
     if _is_constrained(loss):
         weight /= weight.max()
     design, kernel = shared or (describe(X, weight, intercept=options.intercept), None)
-    at = _Constants(
-        design, dual, free, weight, *_factorise(loss, design, kernel, weight), jnp.array(True)
+    penalty = lax.stop_gradient(inputs.penalty)
+    rows, factor = (
+        _factorise(loss, design, kernel, weight)
+        if penalty is None
+        else (None, face_of(design, weight, penalty, fit.model.w, _is_constrained(loss)))
     )
-    beta = jnp.where(free, costs * dual, 0)[: len(y) if _keeps_duals(loss, X) else 0]
+    at = _Constants(design, dual, free, weight, rows, factor, jnp.array(True))
+    kept = len(y) if _keeps_duals(loss, X, penalty is not None) else 0
+    beta = jnp.where(free, costs * dual, 0)[:kept]
     start = Saddle(design.from_model(fit.model)[None, None], beta[None, None])
     easy = _is_easy(start, at, kernel, costs)
-    fixed = _Inputs(X, y, costs, design.shift)
+    fixed = _Inputs(X, y, costs, design.shift, penalty)
     at = at._replace(sound=only_if(~easy, lambda _: _is_sound(loss, start, fixed, at), easy))
     mean = combine_rows(weight / weight.sum(), inputs.X, differentiable=True)
     shift = with_derivative_of(mean, design.shift) if options.intercept else design.shift
@@ -231,7 +253,7 @@ def differentiable_fit(
     fixed: Any = lax.stop_gradient((task, C, start, tol, max_steps))
     fits, doubtful = exact_solver(options, sharp=True)(*fixed)
     shared, fixed_X = None, fixed[0].X
-    if is_wide(fixed_X) and not is_matrix_free(fixed_X):
+    if is_wide(fixed_X) and not is_matrix_free(fixed_X) and task.penalty is None:
         # What the solver built too, which XLA then computes once.
         weight = prepare(options, *fixed[:2]).weight
         design = describe(fixed_X, weight, intercept=options.intercept)
@@ -247,7 +269,8 @@ def differentiable_fit(
         costs = jnp.where(live, jnp.where(live, C, 1) * weight / weight.sum(), 0)
         # A lane with no derivative is given a harmless problem: the zero model, and no costs.
         harmless = select_lanes(live, fit, jax.tree.map(jnp.zeros_like, fit))
-        inputs = _Inputs(X, jnp.where(live, y, lax.stop_gradient(y)), costs)
+        penalty = jax.tree.map(lambda leaf: jnp.where(live, leaf, 1), task.penalty)
+        inputs = _Inputs(X, jnp.where(live, y, lax.stop_gradient(y)), costs, penalty=penalty)
         attached, sound = _attach(options, shared, inputs, harmless)
         surrogate = jax.tree.map(lambda leaf: jnp.where(live & sound, leaf, 0), attached)
         status = jnp.where(live & ~sound, Status.PRECISION.value, fit.status)

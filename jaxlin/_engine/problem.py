@@ -1,4 +1,4 @@
-"""The problem `½‖w‖² + (C / Σs) Σ s · loss(f, y)`, as every solver gets it and reports on it."""
+"""The problem `½ R(w) + (C / Σs) Σ s · loss(f, y)`, as every solver gets it and reports on it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +16,7 @@ from jaxlin._core.design import Design
 from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit, Status, first_status, void_unless
 from jaxlin.losses import Loss
+from jaxlin.penalty import ElasticNet
 
 
 class Options(NamedTuple):
@@ -34,6 +35,8 @@ class Task(NamedTuple):
     y: Array
     weight: Array
     valid: Array
+    penalty: ElasticNet | None = None
+    """One that selects. None is `½‖w‖²`."""
 
 
 class Goal(NamedTuple):
@@ -71,6 +74,7 @@ class Problem:
     cost: Array
     wide_sums: bool = False
     """Whether to sum the duals with extra digits, as twin rows of opposite labels can need."""
+    penalty: ElasticNet | None = None
 
     @property
     def has_kinks(self) -> bool:
@@ -114,8 +118,13 @@ class Problem:
         w = theta[: self.design.features]
         return inner(w, w)
 
+    def penalty_at(self, theta: Array) -> Array:
+        if self.penalty is None:
+            return self.squared_norm(theta) / 2
+        return self.penalty.value(theta[: self.design.features])
+
     def objective(self, theta: Array, residual: Array) -> Array:
-        return self.squared_norm(theta) / 2 + self.total(self.terms.value(residual))
+        return self.penalty_at(theta) + self.total(self.terms.value(residual))
 
     def scores(self, theta: Array, *, rough: bool = False) -> Array:
         """Zero for rows of zero weight, which may hold anything."""
@@ -144,6 +153,7 @@ class Setup(NamedTuple):
     """The bias that predicts the label of all weighted rows, if they share one; else 0."""
     signs: Any
     """What turns a dual into the one that users see, which for labels is never negative."""
+    penalty: ElasticNet | None = None
 
     @property
     def open(self) -> Array:
@@ -151,7 +161,7 @@ class Setup(NamedTuple):
         return self.valid & (self.only_label == 0)
 
     def problem(self, design: Design, cost: Array) -> Problem:
-        return Problem(design, self.terms, self.weight, cost)
+        return Problem(design, self.terms, self.weight, cost, penalty=self.penalty)
 
     def level(self) -> Array:
         """The bias of a cold start: for regression, the mean target."""
@@ -165,17 +175,18 @@ class Setup(NamedTuple):
 
 
 def prepare(options: Options, task: Task, C: Array) -> Setup:
-    (_, y, weight, valid), loss = task, options.loss
+    (_, y, weight, valid, penalty), loss = task, options.loss
     live = weight > 0
     rows, relative = live.sum().astype(weight.dtype), weight / weight.max()
     valid = valid & in_range(C, zero_allowed=False)
+    valid = valid if penalty is None else valid & penalty.in_range
     only_label = xp.zeros((), y.dtype)
     if loss.labels and options.intercept:
         positive, negative = (live & (y > 0)).any(), (live & (y < 0)).any()
         only_label = loss.sure_score * (positive.astype(y.dtype) - negative.astype(y.dtype))
     terms = loss.terms(y if loss.labels else xp.where(live, y, y[xp.argmax(weight)]), live)
     weight, costs = relative * (rows / relative.sum()), xp.where(valid, C, 1) / rows
-    return Setup(terms, weight, costs, valid, only_label, y if loss.labels else 1.0)
+    return Setup(terms, weight, costs, valid, only_label, y if loss.labels else 1.0, penalty)
 
 
 class Start(NamedTuple):

@@ -32,7 +32,7 @@ from jaxlin._engine.derivatives import plain_unless_differentiated
 from jaxlin._engine.optimality import differentiable_fit
 from jaxlin._engine.problem import Options, Start, Task
 from jaxlin.losses import Loss, as_loss
-from jaxlin.penalty import Penalty, refuse_selection
+from jaxlin.penalty import ElasticNet, Penalty
 
 
 @on_mesh
@@ -76,7 +76,6 @@ def fit_as(caller: str, loss: Loss, X: Any, y: Any, C: Any, **given: Any) -> Fit
     """`fit`, whose warnings name `caller`."""
     data = check_data(X, y, given["sample_weight"], labels=loss.labels, penalty=given["penalty"])
     dtype = data.X.dtype
-    refuse_selection(data.penalty, caller, "")
     strength = check_strength("C", C, dtype, zero_allowed=False)
     options = Options(loss, checks.flag("fit_intercept", given["fit_intercept"]))
     tol, steps = (
@@ -129,17 +128,23 @@ def _solve_targets(
     options: Options, data: Data, C: Array, start: Start | None, tol: Array, max_steps: Array
 ) -> tuple[Fit, Array]:
     targets = by_target(data, labels=options.loss.labels)
+    penalty = ElasticNet.of(data.penalty, data.X.shape[1], C.dtype) if data.penalty else None
 
     def solve_target(y: Array, weight: Array, valid: Array, start: Start | None) -> Any:
-        return plain_unless_differentiated(
-            exact_solver(options, sharp=False),
-            partial(differentiable_fit, options),
-            *(Task(targets.X, y, weight, valid), C.reshape(-1), start, tol, max_steps),
-        )
+        task = Task(targets.X, y, weight, valid, penalty)
+        return solve_task(options, task, C.reshape(-1), start, tol, max_steps)
 
-    at_once = targets_at_once(options, data.X, len(targets.y), C.size)
+    at_once = 1 if penalty else targets_at_once(options, data.X, len(targets.y), C.size)
     fit, doubtful = targets.map(solve_target, start, at_once=at_once)
     if data.weight is not None:
         empty = targets.empty[None] & (C.reshape(-1, 1) > 0) & xp.isfinite(C.reshape(-1, 1))
         fit = void_unless(~empty, fit, empty)
     return shape_lanes((fit, doubtful), data, C)
+
+
+def solve_task(
+    options: Options, task: Task, C: Array, start: Start | None, tol: Array, max_steps: Array
+) -> tuple[Fit, Array]:
+    """One target's fit, inside a solver."""
+    plain, differentiable = exact_solver(options, sharp=False), partial(differentiable_fit, options)
+    return plain_unless_differentiated(plain, differentiable, task, C, start, tol, max_steps)

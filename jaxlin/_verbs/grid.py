@@ -16,8 +16,9 @@ from jaxlin._arrays.sharded import pick_rows
 from jaxlin._arrays.sparse import SparseMatrix
 from jaxlin._core.data import Data, by_target
 from jaxlin._core.design import Design, describe
+from jaxlin._verbs.entry_grid import entry_grid
 from jaxlin._verbs.scoring import NegLoss, neg_mean_squared_error
-from jaxlin.losses import Loss
+from jaxlin.losses import Loss, squared_error
 
 C_COUNT = 16
 ALPHA_COUNT = 40
@@ -55,6 +56,8 @@ class _Spectrum(NamedTuple):
 
 @solver(1, 2, 3)
 def default_C(data: Data, intercept: bool, count: int, loss: Loss) -> Array:
+    if data.penalty is not None and data.penalty.has_l1:
+        return entry_grid(data, intercept, count, loss)
     spectrum = _spectrum(data, intercept)
     # Weights count as copies of rows, unless they are small enough to be shares.
     counted = 1 if data.weight is None else xp.mean(data.weight > 0, dtype=data.y.dtype)
@@ -77,6 +80,11 @@ def _squares_per_loss(loss: Loss, data: Data) -> Array:
 
 @solver(1)
 def default_alpha(data: Data, intercept: bool) -> Array:
+    if data.penalty is not None and data.penalty.has_l1:
+        total = len(data.X) if data.weight is None else data.weight.sum(axis=0).max()
+        return stop_gradient(
+            total / 2 / entry_grid(data, intercept, ALPHA_COUNT, squared_error)[::-1]
+        )
     spectrum = _spectrum(data, intercept)
     weakest = max(WEAKEST, epsilon(answer_type(data.y.dtype)))
     logs = _cover(spectrum, 1 / STRONGEST, 1 / weakest, 1 / ALPHA_REACH, ALPHA_COUNT)

@@ -7,6 +7,7 @@ from jaxlin.losses._huber import huber
 from jaxlin.losses._logistic import logistic
 from jaxlin.losses._loss import Loss, as_loss
 from jaxlin.losses._piecewise import PiecewiseQuadratic
+from jaxlin.losses._quantile import quantile
 from jaxlin.losses._squared_error import squared_error
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "hinge",
     "huber",
     "logistic",
+    "quantile",
     "squared_error",
     "squared_hinge",
 ]

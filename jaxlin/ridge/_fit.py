@@ -31,6 +31,7 @@ from jaxlin._engine.derivatives import plain_unless_differentiated
 from jaxlin._engine.ridge.derivatives import differentiable_solution, is_differentiated
 from jaxlin._engine.ridge.least_squares import Solution
 from jaxlin._engine.ridge.task import Task
+from jaxlin.ridge._lasso import solve_lasso
 
 # Each refinement gains at least two digits, and most fits take two steps.
 MAX_STEPS = 20
@@ -99,6 +100,8 @@ def usable_alpha(alpha: Array) -> Array:
 
 def solve(intercept: bool, data: Data, alpha: Any, tol: Any, max_steps: Any) -> Fit:
     """`fit` on checked arguments."""
+    if data.penalty is not None and data.penalty.selects:
+        return solve_lasso(intercept, data, alpha, tol, max_steps)
     return settled(partial(_solve, intercept), data, alpha, tol, max_steps)
 
 

@@ -31,6 +31,10 @@ FIRST_SHARE = 0.9
 SEARCH_LIMIT = 30
 # It ends sooner once its next move would change the step by less than this share.
 SEARCH_TOLERANCE = 0.5
+# A model that can be flat must land on the rows that stop it, so its slope falls to this share.
+EXACT_SEARCH = 1e-3
+# A whole step may overshoot by this share, for the sake of its zeros.
+WHOLE_STEP = 0.15
 # Where it has only one end of a bracket, it looks this many times further or nearer.
 SEARCH_STRIDE = 8.0
 # Widening all margins by this share of the tolerance costs little, and clears separable rows.
@@ -113,7 +117,7 @@ def measure(problem: Problem, point: Iterate, tol: Array) -> Measure:
         terms.gap(residual, point.dual, point.trial),
         (point.dual - point.multiplier) ** 2,
     )
-    return Measure(problem.squared_norm(point.theta) / 2 + loss, mismatch, moved / point.stiffness)
+    return Measure(problem.penalty_at(point.theta) + loss, mismatch, moved / point.stiffness)
 
 
 def stationarity(problem: Problem, point: Iterate, slope: Array, objective: Array) -> Array:
@@ -136,15 +140,23 @@ class _Bracket(NamedTuple):
 def descend(
     problem: Problem, point: Iterate, slope: Array, direction: Array
 ) -> tuple[Iterate, Array]:
-    """Move to the smooth problem's minimum along `direction`; return the step's length too.
+    """Move to the smooth problem's minimum along `direction`; return the step's length too."""
+    start, bend = inner(slope, direction), problem.squared_norm(direction)
+    return advance(problem, point, direction, start, bend)
 
+
+def advance(
+    problem: Problem, point: Iterate, direction: Array, start: Array, bend: Array
+) -> tuple[Iterate, Array]:
+    """`descend`, given the derivative at the `start` and the penalty's `bend` along the line.
+
+    A penalty that selects has its zeros at the length 1, so that is the longest and is preferred.
     The search finds the root of the directional derivative by Newton's method in a bracket.
     Objective values would be too coarse for it in float32.
     """
     terms, stiffness, change = problem.terms, point.stiffness, problem.scores(direction)
     rate = stiffness * change
     squares = rate * change
-    start, bend = inner(slope, direction), problem.squared_norm(direction)
 
     def refine(bracket: _Bracket) -> _Bracket:
         length = bracket.length
@@ -162,7 +174,12 @@ def descend(
         guess = pick(below == 0, above / SEARCH_STRIDE, guess)
         found = bracketed & (abs(root - length) <= SEARCH_TOLERANCE * length)
         found &= abs(derivative) <= SEARCH_TOLERANCE * -start
-        return _Bracket(pick(bracketed, root, guess), below, above, found, bracket.evaluations + 1)
+        following = pick(bracketed, root, guess)
+        if problem.penalty is not None:
+            whole = (length == 1) & (derivative <= WHOLE_STEP * xp.minimum(-start, curvature))
+            found &= abs(derivative) <= EXACT_SEARCH * -start
+            following, found = pick(whole, length, following), found | whole
+        return _Bracket(following, below, above, found, bracket.evaluations + 1)
 
     def searching(bracket: _Bracket) -> Array:
         return (start < 0) & ~bracket.found & (bracket.evaluations < SEARCH_LIMIT)

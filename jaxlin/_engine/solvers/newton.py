@@ -170,7 +170,7 @@ def step(problem: Problem, goal: Goal, loop: Loop, elsewhere: Array | float = 0.
     if not problem.has_kinks:
         steady |= lagrangian.is_own_problem(problem, point.stiffness)
     elif goal.sharp:
-        steady = masked_if(steady, lambda _: _at_kinks(problem, goal, point), steady)
+        steady = masked_if(steady, lambda _: at_kinks(problem, goal, point), steady)
     # What is left of the gradient: the exact figure would cost another product.
     small_slope = masked_if(
         rows_met & ~solved,
@@ -203,7 +203,7 @@ def allowed_error(problem: Problem, goal: Goal, theta: Array, rounding: float) -
     return DRIFT**2 * xp.maximum(goal.tol, goal.rounding) * problem.squared_norm(theta) + negligible
 
 
-def _at_kinks(problem: Problem, goal: Goal, point: Iterate) -> Array:
+def at_kinks(problem: Problem, goal: Goal, point: Iterate) -> Array:
     """Whether the multipliers have stopped moving, to the rounding of the scores."""
     design = problem.design
     spread = xp.sqrt(inner(point.theta[: design.features] ** 2, design.variance))
