@@ -9,6 +9,8 @@ from matplotlib.ticker import LogLocator, NullLocator
 from jaxlin._core.result import Fit
 from jaxlin.plots._style import GREY
 
+RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
 
 def given_or_new(ax: Axes | None) -> Axes:
     if ax is not None:
@@ -43,9 +45,18 @@ def strength_axis(ax: Axes, strengths: np.ndarray) -> None:
         ax.set_xscale("log")
         if positive.max() >= 100 * positive.min():
             ax.xaxis.set_major_locator(LogLocator())
+            ax.xaxis.set_major_formatter(power_of_ten)
             ax.xaxis.set_minor_locator(NullLocator())
     elif len(positive):
         ax.set_xscale("symlog", linthresh=positive.min())
+
+
+def power_of_ten(value: float, _: Any) -> str:
+    """A tick's label. matplotlib's own is a formula, whose parser is slow to start and to run."""
+    power = round(np.log10(value))
+    return (
+        f"10{str(power).translate(RAISED)}" if np.isclose(value / 10.0**power, 1) else f"{value:g}"
+    )
 
 
 def mark_strength(ax: Axes, strength: float) -> None:

@@ -5,7 +5,6 @@ from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 
 from jaxlin._core.result import Fit
 from jaxlin.plots._axes import by_strength, given_or_new, legend, mark_strength, strength_axis
@@ -36,9 +35,9 @@ def coefficients(
         remedy = "pass `target`, the index of one" if w.ndim == 3 else "leave `target` out"
         raise ValueError(f"fit has {w[0].size // w.shape[-1]} targets or classes; {remedy}.")
     w = w if target is None else w[:, target]
-    names = [str(place) for place in range(w.shape[1])] if names is None else list(names)
-    if len(names) != w.shape[1]:
-        raise ValueError(f"names has {len(names)} entries, but fit has {w.shape[1]} features.")
+    labels: list = list(range(w.shape[1]) if names is None else names)
+    if len(labels) != w.shape[1]:
+        raise ValueError(f"names has {len(labels)} entries, but fit has {w.shape[1]} features.")
     ranked = by_size(w, strengths, chosen)
     named = ranked[: len(COLOURS)] if highlight is None else np.asarray(highlight, int)
     others = ranked[~np.isin(ranked, named)]
@@ -51,16 +50,17 @@ def coefficients(
     inwards = slice(None, None, 1 if counts[0] < counts[-1] else -1)
     selects = len(np.unique(counts[counts > 0])) > 1
     for colour, j in zip(cycle(COLOURS), named):
-        name = f"column {names[j]}" if str(names[j]).isdecimal() else str(names[j])
+        name = f"column {labels[j]}" if str(labels[j]).isdecimal() else str(labels[j])
         marker = "o" if len(w) == 1 else ""
         ax.plot(strengths, w[:, j], color=colour, marker=marker, label=literal(name))
         if selects and (first := np.argmax(w[inwards, j] != 0)):
             ax.plot(strengths[inwards][first - 1], 0, "^", color=colour, markersize=6, zorder=3)
     if len(shown := others[: max(MOST_PATHS - len(named), 0)]):
         label = f"{len(shown)} others" if len(shown) == len(others) else f"next {len(shown)}"
-        lines = [np.column_stack([strengths, w[:, j]]) for j in shown]
-        ax.add_collection(LineCollection(lines, colors="#CCCCCC", lw=0.5, label=label, zorder=1))
-        ax.autoscale_view()
+        # One line with breaks in it draws many times faster than a line for each.
+        across = np.tile(np.append(strengths, np.nan), len(shown))
+        up = np.pad(w[:, shown].T, ((0, 0), (0, 1)), constant_values=np.nan).ravel()
+        ax.plot(across, up, color="#CCCCCC", linewidth=0.5, label=label, zorder=1)
     if chosen is not None:
         mark_strength(ax, chosen)
     if selects:

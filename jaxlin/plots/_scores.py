@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import NullLocator
 
 from jaxlin._core.result import Fit
 from jaxlin._verbs.cross_validate import CrossValidation
-from jaxlin.plots._axes import by_strength, given_or_new, mark_strength, strength_axis
+from jaxlin.plots._axes import by_strength, given_or_new, mark_strength, power_of_ten, strength_axis
 
 # A gap of zero has no place on a log axis, and none below rounding means anything.
 SMALLEST_GAP = 1e-16
@@ -46,6 +47,8 @@ def gaps(fit: Fit, ax: Axes | None = None, *, chosen: float | None = None, **lin
     # Up to 1, so that rounding noise in a tiny gap does not fill the axis.
     ax.update_datalim([(strengths[0], 1)])
     ax.set(yscale="log", ylabel="Relative gap (upper bound)")
+    ax.yaxis.set_major_formatter(power_of_ten)
+    ax.yaxis.set_minor_locator(NullLocator())
     if chosen is not None:
         mark_strength(ax, chosen)
     return ax

@@ -27,7 +27,7 @@ SETTINGS: Any = {
     "axes.titlesize": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.formatter.use_mathtext": True,
+    "axes.formatter.limits": (-5, 7),
     "axes.formatter.useoffset": False,
     "legend.frameon": False,
     "legend.fontsize": 8,
