@@ -19,6 +19,8 @@ MAX_CHARACTERS = 2**17
 MAX_LINE = 2**15
 MAX_HEADER_COLUMNS = 200
 COMMENTS = "#", "|", "%"
+# The sniffer's other separators, its quotes and its escape.
+RIVALS = re.compile(r"""[;|\t"'\\]""")
 BESIDE_A_SEPARATOR = re.compile(r"^[^;|\t\n]+(?=[;|\t])|(?<=[;|\t])[^;|\t\n]+", re.MULTILINE)
 
 
@@ -31,6 +33,10 @@ class Syntax(NamedTuple):
 
 def sniff_syntax(lines: Sequence[str], source: str) -> Syntax:
     sample = _sample(lines)
+    commas = {line.count(",") for line in sample.splitlines()}
+    if len(commas) == 1 and 0 not in commas and not RIVALS.search(sample):
+        # There is nothing to choose between, and starting DuckDB takes a tenth of a short run.
+        return Syntax(",")
     if any(other in sample for other in ";|\t"):
         # It would split 1,5;2,5 at the commas.
         sample = BESIDE_A_SEPARATOR.sub(lambda m: "0" if is_number(m[0].strip()) else m[0], sample)

@@ -1,4 +1,4 @@
-"""svmlight files, through scikit-learn."""
+"""svmlight files. scikit-learn has a reader, but importing it takes longer than most sweeps."""
 
 import io
 import re
@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from jaxlin.files import limits
-from jaxlin.files.errors import InputError, listing, log, optional
+from jaxlin.files.errors import InputError, listing, log
 from jaxlin.files.matrices import MatrixTable
 
 _NUMBER = rb"[-+]?\.?\d[\d.]*(?:[eE][-+]?\d+)?"
@@ -18,8 +19,12 @@ CLOCK = re.compile(rb"\d\d?:[0-5]\d")
 # This many bytes show the format.
 SAMPLE = 2**16
 SPACE_IN_PAIR = re.compile(rb":[ \t]+")
-UNLABELLED = re.compile(rb"^[ \t]*\w+:", re.MULTILINE)
-LABELLED = re.compile(rb"^[ \t]*[^\s:#]+(?:\s|$)", re.MULTILINE)
+COMMENT = re.compile(rb"#[^\n]*")
+_VALUE = rb"[^\s:]++"
+ROW = re.compile(
+    rb"(?:(?P<label>%s)(?:\s++|$))?(?:qid:%s\s*+)?(?P<pairs>(?:\d++:%s(?:\s++|$))*)"
+    % (_VALUE, _VALUE, _VALUE)
+)
 
 
 def is_svmlight(content: bytes) -> bool:
@@ -41,52 +46,61 @@ def is_svmlight(content: bytes) -> bool:
 def read_svmlight(content: bytes, source: str, needed: Sequence[str]) -> MatrixTable:
     """Columns are named by the file's own indices, so 0- or 1-based is never guessed."""
     # LIBSVM allows a space after the colon.
-    content = SPACE_IN_PAIR.sub(b":", content)
-    labelled = LABELLED.search(content) is not None
-    if not labelled:
-        content = UNLABELLED.sub(rb"0 \g<0>", content)
-    try:
-        X, y = _load(content)
-    except OverflowError as error:
-        raise limits.too_wide(source, "2**31 or more") from error
-    except ValueError as error:
-        raise _fault(content, source, error) from error
-    if X.shape[1] > limits.MAX_COLUMNS:
-        raise limits.too_wide(source, f"{X.shape[1] - 1:,}")
+    lines = SPACE_IN_PAIR.sub(b":", COMMENT.sub(b"", content)).split(b"\n")
+    X, y = _matrix(lines, source)
     wanted = [int(name) for name in needed if name.isdecimal() and int(name) < limits.MAX_COLUMNS]
-    if wanted and (unseen := np.setdiff1d(X.indices, wanted)).size:
+    if wanted and (unseen := np.setdiff1d(np.flatnonzero(np.bincount(X.indices)), wanted)).size:
         log.info(f"{source}: ignored features that the model lacks: {listing(map(str, unseen))}.")
     # A file leaves out its zeros, even whole columns of them.
     X.resize(X.shape[0], max(X.shape[1], max(wanted, default=0) + 1))
     first = 0 if 0 in wanted or (X.indices == 0).any() else 1
     names = [str(index) for index in range(first, X.shape[1])]
-    return MatrixTable(source, X[:, first:], y if labelled else None, names)
+    return MatrixTable(source, X[:, first:], y, names)
 
 
-def _load(content: bytes) -> Any:
-    datasets = optional("sklearn.datasets", "sklearn", "Reading svmlight files")
-    return datasets.load_svmlight_file(io.BytesIO(content), zero_based=True)
-
-
-def _fault(content: bytes, source: str, error: ValueError) -> InputError:
-    """scikit-learn's error names no line, so find the first bad one by halving."""
-    lines = content.split(b"\n")
-    low, high = 0, len(lines)
-    while high - low > 1:
-        middle = (low + high) // 2
+def _matrix(lines: list[bytes], source: str) -> tuple[Any, np.ndarray | None]:
+    places = [place for place, line in enumerate(lines) if line.strip()]
+    labels, rows = [], [np.empty(0)]
+    for place in places:
         try:
-            _load(b"\n".join(lines[low:middle]))
-            low = middle
-        except (ValueError, OverflowError):
-            high = middle
-    label, place = b"".join(lines[low].split()[:1]), f"{source}, line {low + 1}"
-    if b":" in label:
-        return InputError(f"{place} has no label, though other lines have; add one.")
+            label, numbers = _row(lines[place].strip())
+        except ValueError as error:
+            raise _fault(f"{source}, line {place + 1}", lines[place]) from error
+        labels.append(label)
+        rows.append(numbers)
+    if None in labels and len(set(labels)) > 1:
+        line = places[labels.index(None)] + 1
+        raise InputError(f"{source}, line {line} has no label, though other lines have; add one.")
+    indices, values = np.concatenate(rows).reshape(-1, 2).T
+    if (last := indices.max(initial=0)) >= limits.MAX_COLUMNS:
+        raise limits.too_wide(source, f"{last:,.0f}")
+    ends = np.cumsum(list(map(len, rows)), dtype=np.int32) // 2
+    X = sparse.csr_array(
+        (values.copy(), indices.astype(np.int32), ends.copy()), (len(places), int(last) + 1)
+    )
+    X.sum_duplicates()  # This sorts the indices too.
+    if X.nnz < len(values):
+        line = places[np.argmax(X.indptr != ends) - 1] + 1
+        raise InputError(f"{source}, line {line} gives one feature twice; keep one of its values.")
+    return X, None if None in labels else np.array(labels)
+
+
+def _row(line: bytes) -> tuple[float | None, np.ndarray]:
+    """The label, and the indices and values in turn."""
+    if (match := ROW.fullmatch(line)) is None:
+        raise ValueError(line)
+    numbers = np.array(match["pairs"].replace(b":", b" ").split(), float)
+    return match["label"] and float(match["label"]), numbers
+
+
+def _fault(place: str, line: bytes) -> InputError:
+    label = line.split()[0]
     if b"," in label and LABELS.fullmatch(label):
         return InputError(
             f"{place} has several labels, and jaxlin does not fit multilabel data. "
             "Write a file for each label."
         )
     return InputError(
-        f"{place} is not in svmlight format: {error}. For a table, pass --format csv."
+        f"{place} is not in svmlight format, which is a number and then pairs such as 3:0.5. "
+        "For a table, pass --format csv."
     )

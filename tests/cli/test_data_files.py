@@ -353,6 +353,7 @@ def test_a_minus_may_follow_its_number(table):
         ("0   1:1.00   3: .50\n1 2:\t2\n", [0, 1]),
         ("# a remark\n0 qid:4 1:1 3:.5 # another\r\n1 qid:4 2:2\r\n", [0, 1]),
         (" 1:1 3:.5\n2:2\n", None),
+        ("-1e0 3:5e-1 1:+1\n\n+1 2:2.", [-1, 1]),
     ],
 )
 def test_svmlight_as_libsvm_reads_it(table, content, labels):
@@ -367,6 +368,9 @@ def test_svmlight_as_libsvm_reads_it(table, content, labels):
         ("1,2 1:1 3:1\n2 1:1\n", "line 1 has several labels"),
         ("1 1:1\n2 1:1\n 1:1 2:1\n1 1:1\n", "line 3 has no label"),
         ("1 1:1\n\n2 1:1\n1 1:x\n1 1:y\n", "line 4 is not in svmlight"),
+        ("1 1:1\n\n1 2:1 1:1 2:3\n1 1:1\n", "line 3 gives one feature twice"),
+        ("1 1:1\n1 1:1 2.5:1\n", "line 2 is not in svmlight"),
+        ("1 1:1\n1 1:1:2 3\n", "line 2 is not in svmlight"),
         ("cat 1:1 2:1\n", "line 1 is not in svmlight"),
         ("2 3 1\n1 1:1 2:1\n", "line 1 is not in svmlight"),
     ],
