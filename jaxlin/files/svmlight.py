@@ -90,7 +90,7 @@ def _row(line: bytes) -> tuple[float | None, np.ndarray]:
     if (match := ROW.fullmatch(line)) is None:
         raise ValueError(line)
     numbers = np.array(match["pairs"].replace(b":", b" ").split(), float)
-    return match["label"] and float(match["label"]), numbers
+    return float(match["label"]) if match["label"] else None, numbers
 
 
 def _fault(place: str, line: bytes) -> InputError:
