@@ -20,7 +20,7 @@ def in_scaled_columns(solve: Callable[[Data, Any], Tree], data: Data, start: Any
         return solve(data, start)
     scale = data.penalty.scale
     # A traced scale that is out of range spoils `X`, which gives each lane its status.
-    factor = xp.where(in_range(scale, zero_allowed=False), scale**-0.5, xp.nan).astype(data.X.dtype)
+    factor = xp.where(in_range(scale, zero_allowed=False), scale**-0.5, xp.nan)
     if isinstance(data.X, SparseMatrix):
         X = data.X.scale_columns(factor)
     else:

@@ -31,6 +31,7 @@ from jaxlin._engine.choice import MAX_STEPS, exact_solver, targets_at_once
 from jaxlin._engine.derivatives import plain_unless_differentiated
 from jaxlin._engine.optimality import differentiable_fit
 from jaxlin._engine.problem import Options, Start, Task
+from jaxlin._engine.restated import restate
 from jaxlin.losses import Loss, as_loss
 from jaxlin.penalty import ElasticNet, Penalty
 
@@ -121,7 +122,9 @@ def _solve(
     def solve_targets(data: Data, start: Start | None) -> tuple[Fit, Array]:
         return _solve_targets(options, data, C, start, tol, max_steps)
 
-    return in_scaled_columns(solve_targets, data, start)
+    fit, doubtful = in_scaled_columns(solve_targets, data, start)
+    scaled = data.penalty is not None and not data.penalty.selects
+    return restate(options, data, C, fit, tol) if scaled else fit, doubtful
 
 
 def _solve_targets(
