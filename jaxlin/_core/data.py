@@ -114,10 +114,14 @@ def check_labels(y: Values, counted: np.ndarray | None = None) -> Values:
     return y
 
 
-def check_strength(name: str, value: Any, dtype: DTypeLike, *, zero_allowed: bool) -> Values:
+def check_strength(
+    name: str, value: Any, dtype: DTypeLike, *, zero_allowed: bool, targets: tuple[int, ...] = ()
+) -> Values:
+    """With `targets`, the shape of a row of `y`, each target may have its own grid."""
     strength = checks.numeric(name, value)
-    if strength.ndim > 1 or strength.size == 0:
-        raise ValueError(f"{name} has shape {strength.shape}; pass a number or a 1-D grid.")
+    if strength.shape[1:] not in ((), targets) or strength.size == 0:
+        own = f", or (K, {targets[0]}) to give each target its own" if targets else ""
+        raise ValueError(f"{name} has shape {strength.shape}; pass a number or a 1-D grid{own}.")
     if not is_hidden(strength):
         values = checks.cast(np.asarray(strength), dtype)
         holds = np.asarray(in_range(values, zero_allowed=zero_allowed))
@@ -161,7 +165,7 @@ def spread(vectors: Array, strength: Values, targets: tuple[int, ...]) -> Array:
 
 def shape_lanes(tree: Tree, data: Data, strength: Values) -> Tree:
     """Drop the lane axes of `(K, T, ...)` leaves that the caller's arguments did not have."""
-    lanes = strength.shape + data.y.shape[1:]
+    lanes = strength.shape[:1] + data.y.shape[1:]
     return jax.tree.map(lambda leaf: leaf.reshape(lanes + leaf.shape[2:]), tree)
 
 

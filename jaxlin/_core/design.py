@@ -21,6 +21,7 @@ from jaxlin._arrays.precision import (
     accurate_dot,
     accurate_sum,
     along,
+    epsilon,
     inner,
     leading_bits,
     matmul,
@@ -50,6 +51,8 @@ class Design:
     variance: Array
     """The weighted mean of `(X - shift)²` in each column."""
     intercept: bool = field(metadata={"static": True})
+    scale: Array | None = field(default=None, kw_only=True)
+    """Ridge's penalty on each column, which may be 0. None is 1 for all."""
 
     @property
     def features(self) -> int:
@@ -63,6 +66,27 @@ class Design:
     def penalised(self) -> Array:
         """1 for each entry of `theta` that the penalty counts, and 0 for the bias."""
         return (xp.arange(self.width) < self.features).astype(self.shift.dtype)
+
+    @property
+    def penalty(self) -> Array:
+        """`penalised`, with the scales."""
+        return self.penalised if self.scale is None else self.extend(self.scale, 0)
+
+    @property
+    def least_scale(self) -> Any:
+        """Of those that are positive."""
+        if self.scale is None:
+            return 1.0
+        least = xp.where(self.scale > 0, self.scale, xp.inf).min()
+        return xp.where(least < xp.inf, least, 1)
+
+    @property
+    def metric(self) -> Array:
+        """`penalty`, with a slight value for each scale of 0. The least norm in it breaks ties."""
+        if self.scale is None:
+            return self.penalised
+        slight = epsilon(self.scale.dtype) ** 0.5 * self.least_scale
+        return self.extend(xp.where(self.scale > 0, self.scale, slight), 0)
 
     def extend(self, columns: Array, last: Any) -> Array:
         """Append the bias's entry along the last axis, if there is a bias."""

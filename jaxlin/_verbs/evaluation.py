@@ -60,9 +60,10 @@ def check_call(
         penalty=penalty,
         zero_scale=not labels,
     )
-    strength = check_strength(name, strength, data.X.dtype, zero_allowed=not labels)
     targets, lanes = data.y.shape[1:], model.lanes
-    wanted = strength.shape + targets
+    own = () if labels else targets
+    strength = check_strength(name, strength, data.X.dtype, zero_allowed=not labels, targets=own)
+    wanted = strength.shape[:1] + targets
     if lanes != targets and lanes[max(len(lanes) - len(wanted), 0) :] != wanted:
         raise ValueError(
             f"model has lanes {lanes}, y has shape {data.y.shape} and {name} has shape "
@@ -111,11 +112,11 @@ class Evaluation(NamedTuple):
 
 def line_up(model: Linear, data: Data, strength: Array, *, labels: bool) -> Evaluation:
     targets, dtype = data.y.shape[1:], data.y.dtype
-    lanes = strength.shape + targets if model.lanes == targets else model.lanes
+    lanes = strength.shape[:1] + targets if model.lanes == targets else model.lanes
     w = xp.broadcast_to(model.w.astype(dtype), lanes + model.w.shape[-1:])
     model = Linear(w, xp.broadcast_to(model.b.astype(dtype), lanes))
     clean = by_target(data, labels=labels)
-    strength = along(strength.reshape(strength.shape + (1,) * len(targets)), model.b)
+    strength = along(strength.reshape(strength.shape[:1] + (-1,) * len(targets)), model.b)
     valid = along(clean.valid.reshape(targets), model.b) & in_range(
         strength, zero_allowed=not labels
     )

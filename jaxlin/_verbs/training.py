@@ -102,7 +102,7 @@ class LinearLane(NamedTuple):
             design, y = replace(design, X=pick_rows(design.X, batch)), y[batch]
             weight = weight[batch] * (len(weight) / len(batch))
         scores = jnp.where(weight > 0, design.scores(theta, differentiable=True), y)
-        penalty = self.penalty * jnp.sum(theta[: design.features] ** 2)
+        penalty = self.penalty * jnp.sum(design.penalty * theta**2)
         return inner(self.loss(scores, y), weight) + penalty
 
     def first_params(self, theta: Array, recipe: Recipe) -> Array | Linear:

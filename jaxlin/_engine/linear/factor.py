@@ -1,4 +1,4 @@
-"""One factorisation of `G + alpha · diag(penalised)`, for a Gram matrix `G` and many alphas.
+"""One factorisation of `G + alpha · diag(penalty)`, for a Gram matrix `G` and many alphas.
 
 Everything happens in coordinates where the columns have unit length, so a column's scale costs
 no accuracy. The usual route is a Cholesky factor. Forming `G` squares the condition number, so
@@ -46,7 +46,9 @@ class Gram(NamedTuple):
     matrix: Array
     through: Callable[[Array], Array]
     """From `T` to the Gram matrix of `Z Tᵀ`, computed from the rows."""
-    penalised: Array
+    penalty: Array
+    metric: Array
+    """The norm that solutions minimise along the null space: `penalty`, but 0 for the bias alone."""
     noise: Array
     """The squared length that the rounding of the input alone may give each column."""
     cancelled: Array | float = 0.0
@@ -56,6 +58,11 @@ class Gram(NamedTuple):
     def squares(self) -> Array:
         return diagonal(self.matrix)
 
+    @property
+    def penalised(self) -> Array:
+        """0 for the bias, and 1 for the rest."""
+        return xp.sign(self.metric)
+
 
 class Factor(NamedTuple):
     """`basis (G + a · penalty) basisᵀ = diag(1 + (a - alpha) · spectrum)`, outside `null`."""
@@ -64,8 +71,8 @@ class Factor(NamedTuple):
     spectrum: Array
     alpha: Array
     null: Array
-    """Rows that span the null space, orthonormal in their penalised part, then zero rows.
-    From `cholesky_factor`, a mask of the empty columns instead."""
+    """Rows that span the null space, orthonormal in the metric, then zero rows.
+    From `cholesky_factor`, `null_squares` instead, which is 0 but for the empty columns."""
     error: Array
     """About the share of a solve that is wrong, at most."""
     singular: Array
@@ -76,8 +83,13 @@ class Factor(NamedTuple):
     """The angle by which `null` is uncertain. Beyond `CLEAR_RANK`, it may hold real directions."""
 
     def diagonal(self, alpha: Array) -> Array:
-        """`(K,)` to `(K, m)`."""
-        return 1 + xp.maximum(alpha - self.alpha, 0)[:, None] * self.spectrum[None]
+        """`(...)` to `(..., m)`."""
+        beyond = xp.maximum(alpha - self.alpha, 0)[..., None]
+        return 1 + beyond * along(self.spectrum, beyond)
+
+    def trace(self, alpha: Array, weight: Array) -> Array:
+        """For each alpha, the sum of the inverse's diagonal times `weight`."""
+        return inner(1 / self.diagonal(alpha), sum_squares(self.basis, weight))
 
     def inverse_diagonal(self, alpha: Array) -> Array:
         """The diagonal of each alpha's inverse, outside the null space."""
@@ -86,12 +98,12 @@ class Factor(NamedTuple):
         return matmul(1 / self.diagonal(alpha), self.basis**2)
 
     def solve(self, alpha: Array, vectors: Array) -> Array:
-        """Solve outside the null space, for `(K,)` alphas and `(K, T, m)` right-hand sides."""
-        return matmul(inner(vectors, self.basis) / self.diagonal(alpha)[:, None], self.basis)
+        """Solve outside the null space, for `(K,)` or `(K, T)` alphas and `(K, T, m)` vectors."""
+        return matmul(inner(vectors, self.basis) / self.diagonal(by_lane(alpha)), self.basis)
 
     @property
     def null_rows(self) -> Array:
-        return self.null if self.null.ndim == 2 else _diagonal(self.null)
+        return self.null if self.null.ndim == 2 else _diagonal(xp.sqrt(self.null))
 
     @property
     def null_squares(self) -> Array:
@@ -109,7 +121,7 @@ class Factor(NamedTuple):
 
     def spectrum_error(self, alpha: Array) -> Array:
         """What a solve loses by its distance from the factor's own alpha."""
-        growth = self.diagonal(alpha).max(axis=1)
+        growth = 1 + xp.maximum(alpha - self.alpha, 0) * self.spectrum.max()
         return epsilon(alpha.dtype) * (growth if _may_square(alpha) else xp.sqrt(growth))
 
     def serves(self, alpha: Array) -> Array:
@@ -117,15 +129,20 @@ class Factor(NamedTuple):
         return (alpha >= self.alpha) & ~too_far
 
 
+def by_lane(alpha: Array) -> Array:
+    """`(K, 1)` for alphas that the targets share, or `(K, T)`."""
+    return alpha.reshape(len(alpha), -1)
+
+
 def cholesky_factor(gram: Gram, alpha: Array, jitter: float = 0.0) -> Factor:
     """The usual route alone. Its `error` is NaN if it fails."""
-    squares, penalty = gram.squares, alpha * gram.penalised
+    squares, penalty = gram.squares, alpha * gram.penalty
     empty = squares == 0
     scale = rsqrt(xp.where(empty, 1, squares + penalty))
     unit = _inverse_cholesky(gram.matrix, scale, xp.where(empty, 1, penalty * scale**2) + jitter)
     extra = xp.where(empty, 0, (CHOLESKY_ERROR * gram.noise + gram.cancelled) * scale**2)
     error = short_sum(sum_squares(unit, axis=0) * (epsilon(alpha.dtype) + extra))
-    basis, null = unit * xp.where(empty, 0, scale)[None], empty.astype(alpha.dtype)
+    basis, null = unit * xp.where(empty, 0, scale)[None], xp.where(empty, 1 / gram.metric, 0)
     zero = xp.zeros_like(alpha)
     return Factor(basis, xp.zeros_like(scale), alpha, null, error, empty.any(), zero > 0, zero)
 
@@ -145,7 +162,7 @@ def factorise(
     else:
         factor = cholesky_factor(gram, alpha, _jitter(len(gram.matrix)) * epsilon(alpha.dtype))
         squares = gram.squares
-        scale = rsqrt(xp.where(squares > 0, squares + alpha * gram.penalised, 1))
+        scale = rsqrt(xp.where(squares > 0, squares + alpha * gram.penalty, 1))
         basis = xp.where(xp.isfinite(factor.error), factor.basis, _diagonal(scale))
         factor = factor._replace(basis=basis)
     return with_spectrum(gram, factor) if many else factor
@@ -154,7 +171,7 @@ def factorise(
 def with_spectrum(gram: Gram, factor: Factor) -> Factor:
     """Turn the basis so that it serves larger alphas too."""
     # An SVD can loop for ever on infinity. The caller's certificate shows the failure.
-    root = xp.where(xp.isfinite(factor.basis.sum()), factor.basis, 0) * gram.penalised[None]
+    root = xp.where(xp.isfinite(factor.basis.sum()), factor.basis, 0) * xp.sqrt(gram.penalty)[None]
     if _may_square(factor.alpha):
         spectrum, rotation = lapack.eigh(inner(root, root))
     else:
@@ -180,7 +197,7 @@ def count_rank(gram: Gram, factor: Factor) -> Array:
         inverse = _inverse_cholesky(gram.matrix, scale, jitter)
         return xp.round(short_sum(sum_squares(inverse, axis=0) * jitter)).astype(xp.int32)
 
-    nullity = xp.round(short_sum(factor.null_squares * gram.penalised)).astype(xp.int32)
+    nullity = xp.round(short_sum(factor.null_squares * gram.metric)).astype(xp.int32)
     if on_host():
         return size - (count_unresolved() if _may_hide_null(gram, factor) else nullity)
     return size - xp.where((factor.alpha == 0) | factor.from_rows, nullity, count_unresolved())
@@ -189,9 +206,10 @@ def count_rank(gram: Gram, factor: Factor) -> Array:
 def _may_hide_null(gram: Gram, factor: Factor) -> bool:
     """Whether some direction is held mostly by the penalty: a few steps of the power method."""
     probes: Any = np.random.default_rng(0).normal(size=(1, 2, len(gram.matrix)))
+    root = np.sqrt(gram.penalty)
     for _ in range(8):
-        probes = factor.alpha * factor.solve(factor.alpha[None], probes * gram.penalised)
-        if abs(probes * gram.penalised).max() < 1e-5:
+        probes = factor.alpha * root * factor.solve(factor.alpha[None], root * probes)
+        if abs(probes).max() < 1e-5:
             return False
     return True
 
@@ -238,11 +256,14 @@ def _from_rows(gram: Gram, alpha: Array) -> Factor:
     left = xp.where(lost, xp.minimum(cutoff, rounding + 4 * singular), 0).max()
     stray = xp.minimum(left * xp.sqrt(sum_squares(directions, inverse**2, axis=0)), xp.sqrt(left))
     involved = xp.where(xp.linalg.norm(null, axis=0) > stray, gram.penalised, 0)
-    null = _orthonormal_rows(null * (scale * involved)[None], lost, -scale) * involved[None]
+    norm = xp.sqrt(xp.where(gram.metric > 0, gram.metric, 1))
+    null = _orthonormal_rows(null * (scale * norm * involved)[None], lost, -scale * norm)
+    null *= (involved / norm)[None]
 
-    pinned = _orthonormal_rows(null * scale[None], (null != 0).any(axis=1), -scale)
+    pull = scale * norm**2
+    pinned = _orthonormal_rows(null * pull[None], (null != 0).any(axis=1), -pull)
     kept = xp.where(lost[:, None], 0, singular[:, None] * directions)
-    stacked = xp.concatenate([kept, pinned, _diagonal(xp.sqrt(alpha) * gram.penalised * scale)])
+    stacked = xp.concatenate([kept, pinned, _diagonal(xp.sqrt(alpha * gram.penalty) * scale)])
     basis = lapack.invert_lower(lapack.triangle(stacked).T) * scale[None]
     # The unpenalised bias moves with each null vector, so that the scores stay the same.
     null -= matmul(null, matrix) * ((1 - gram.penalised) * scale**2)[None]

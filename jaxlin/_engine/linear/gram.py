@@ -55,7 +55,7 @@ def column_gram(design: Design, weight: Array, *, few_rows: bool = False) -> Gra
 
         return _mirror(design.fold(add_few, _no_rows(design), xp.sqrt(weight)), design.width)
 
-    return Gram(through(None), through, design.penalised, _noise(design, weight))
+    return Gram(through(None), through, design.penalty, design.metric, _noise(design, weight))
 
 
 def normal_equations(
@@ -93,8 +93,8 @@ def normal_equations(
     if narrow or in_place:
         offsets = design.extend(len(weight) * design.shift**2, 0) * in_place
         cancelled = epsilon(design.X.dtype) * (narrow * matrix.diagonal() + offsets)
-    noise = _noise(design, weight)
-    return Gram(matrix, lambda T: sums(T, y[:0])[0], design.penalised, noise, cancelled), pull
+    norms, noise = (design.penalty, design.metric), _noise(design, weight)
+    return Gram(matrix, lambda T: sums(T, y[:0])[0], *norms, noise, cancelled), pull
 
 
 def _unshifted(design: Design, y: Any) -> tuple[Any, Any]:

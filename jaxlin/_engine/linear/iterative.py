@@ -14,7 +14,7 @@ from jaxlin._arrays.namespace import answer_type, xp
 from jaxlin._arrays.precision import along, divide, epsilon
 from jaxlin._core.design import Design
 from jaxlin._engine.linear.conjugate_gradients import Search, conjugate_gradients, lane_dot
-from jaxlin._engine.linear.kernel import CentredRows
+from jaxlin._engine.linear.kernel import CentredRows, over_scale
 from jaxlin._engine.linear.whitening import diagonal_curvature
 
 STEP_LIMIT = 5000
@@ -52,7 +52,7 @@ class IterativeFactor(NamedTuple):
             return self.rows.scores(self.rows.combine(vectors)) + penalty
         weight = self.weight[None, None]
         scores = xp.where(weight > 0, weight * design.scores(vectors), 0)
-        return design.combine(scores) + along(design.penalised, penalty) * penalty
+        return design.combine(scores) + along(design.penalty, penalty) * penalty
 
     def solve(self, alpha: Array, vectors: Array) -> Array:
         scale: Array | float = 1.0
@@ -123,5 +123,10 @@ def iterative_factor(
 def least_curvature(design: Design, weight: Array, alpha: Array) -> Array:
     """The penalty bounds it from below. Without one, rounding limits what can be seen."""
     total, eps = weight.sum(), epsilon(answer_type(weight.dtype))
-    least = xp.where(alpha[:, None] > 0, alpha[:, None], eps * total * design.variance[None])
+    penalty, seen = alpha[:, None] * design.penalty[None, : design.features], eps
+    if design.scale is not None:
+        # Penalised columns can stand in for an unpenalised one, and leave it this share.
+        rivals = total * over_scale(design.variance, design.scale).sum()
+        seen = xp.where(alpha > 0, xp.minimum(eps, alpha / (alpha + rivals)), eps)[:, None]
+    least = xp.where(penalty > 0, penalty, seen * total * design.variance[None])
     return design.extend(xp.where(least > 0, least, xp.inf), total)

@@ -7,14 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlin._arrays.running import compiled
 from jaxlin._core import slabs
 from jaxlin._core.design import Design, describe
 from jaxlin._core.mapped import MappedRows
 from jaxlin._engine.linear.factor import factorise
 from jaxlin._engine.linear.gram import column_gram
 from jaxlin._engine.linear.whitening import Whitening
-
-_describe = jax.jit(describe, static_argnames="intercept")
 
 
 def whiten(rows: MappedRows, damping: np.ndarray, *, intercept: bool) -> tuple[Design, Whitening]:
@@ -27,7 +26,7 @@ def whiten(rows: MappedRows, damping: np.ndarray, *, intercept: bool) -> tuple[D
         return rows.share[:, index].mean(axis=0).astype(rows.dtype)
 
     sample = rows.sample_index()
-    design = _describe(rows.take(sample), weight(sample), intercept=intercept)
+    design = _describe(intercept, rows.take(sample), weight(sample))
     size = min(slabs.slab_rows(design.width), len(rows.X))
     total = np.zeros((design.width, design.width))
     for index, X in rows.checked_slabs(size):
@@ -36,12 +35,17 @@ def whiten(rows: MappedRows, damping: np.ndarray, *, intercept: bool) -> tuple[D
     return design, _from_gram(design, total.astype(rows.dtype), damping)
 
 
-@jax.jit
+@compiled(0)
+def _describe(intercept: bool, X: Array, weight: Array) -> Design:
+    return describe(X, weight, intercept=intercept)
+
+
+@compiled()
 def _gram(design: Design, weight: Array) -> Array:
     return column_gram(design, weight).matrix
 
 
-@jax.jit
+@compiled()
 def _from_gram(design: Design, matrix: Array, damping: Array) -> Whitening:
     share = jnp.full(len(design.X), 1 / len(design.X), matrix.dtype)
     gram = column_gram(design, share)._replace(matrix=matrix)

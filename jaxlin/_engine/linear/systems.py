@@ -2,8 +2,8 @@
 
 With rows `Z = [X - shift, 1]`, weights `S` and `theta = (w; b)`, there are two:
 
-    normal:   (Zᵀ S Z + alpha · penalised) theta = g
-    saddle:   penalised · theta - Zᵀ beta = g,    Z theta + alpha S⁻¹ beta = h
+    normal:   (Zᵀ S Z + alpha · penalty) theta = g
+    saddle:   penalty · theta - Zᵀ beta = g,    Z theta + alpha S⁻¹ beta = h
 
 The saddle form suits wide data, and holds at `alpha = 0`, where the rows become constraints.
 Arrays are `(K, T, ·)`: K alphas and T right-hand sides.
@@ -14,11 +14,11 @@ from typing import NamedTuple
 from jax import Array
 
 from jaxlin._arrays.namespace import xp
-from jaxlin._arrays.precision import along, divide, inner
+from jaxlin._arrays.precision import along, divide, inner, matmul
 from jaxlin._core.design import Design
-from jaxlin._engine.linear.factor import Factor
+from jaxlin._engine.linear.factor import Factor, by_lane
 from jaxlin._engine.linear.iterative import IterativeFactor
-from jaxlin._engine.linear.kernel import CentredRows
+from jaxlin._engine.linear.kernel import CentredRows, over_scale
 
 AnyFactor = Factor | IterativeFactor
 
@@ -53,14 +53,21 @@ def solve_wide_saddle(
     """The saddle system, through the kernel `Z Zᵀ`."""
     total, root = xp.sum(rows.root**2), rows.root[None, None]
     pull = design.bias(g)[..., None]
-    free = g[..., : design.features] - pull * rows.offset[None, None]
+    slope = g[..., : design.features] - pull * rows.offset[None, None]
+    free, strength = over_scale(slope, design.scale), by_lane(alpha)[..., None]
+    if rows.free is not None:
+        # Like the bias, each unpenalised column fixes one part of the duals.
+        fixed = -matmul(inner(slope, rows.free.inverse), rows.free.basis)
+        free += rows.whole.combine(fixed)
     # Scores have no part in the null space but their rounding, which a small alpha would magnify.
     null = factor.null_part(rows.centre(root * h))
     scaled = rows.centre(factor.solve(alpha, rows.centre(root * h - null - rows.scores(free))))
     w = free + rows.combine(scaled)
-    bias = (inner(h, rows.root**2) + alpha[:, None] * pull[..., 0]) / total - inner(w, rows.offset)
+    if rows.free is not None:
+        w, scaled = w + rows.complete(w, root * h - strength * fixed)[0], scaled + fixed
+    bias = (inner(h, rows.root**2) + (strength * pull)[..., 0]) / total - inner(w, rows.offset)
     # Rows that repeat one another but disagree have duals that cancel in `w`.
-    scaled += divide(1, alpha)[:, None, None] * null
+    scaled += divide(1, strength) * null
     return Saddle(design.extend(w, bias), root * (scaled - pull * root / total))
 
 

@@ -14,6 +14,7 @@ from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.design import Design
 from jaxlin._engine.linear.factor import factorise
 from jaxlin._engine.linear.gram import column_gram
+from jaxlin._engine.linear.kernel import over_scale
 from jaxlin._engine.linear.row_space import row_space
 
 
@@ -40,9 +41,11 @@ def diagonal_curvature(design: Design, damping: Array) -> Array:
     Where the rows leave some directions to the damping alone, scaling the features apart would
     scatter those equal eigenvalues and leave the minimum-norm solution. They then share one scale.
     """
-    shared = design.variance.sum() / min(design.X.shape)
+    scale = design.penalty[: design.features]
+    shared = over_scale(design.variance, design.scale).sum() / min(design.X.shape)
     alike = (damping[:, None] == 0) | (design.features >= len(design.X))
-    curvature = xp.where(alike, shared, design.variance[None]) + damping[:, None]
+    curvature = xp.where(alike & (scale > 0)[None], (shared * scale)[None], design.variance[None])
+    curvature += damping[:, None] * scale[None]
     return design.extend(xp.where(curvature > 0, curvature, 1), 1)
 
 

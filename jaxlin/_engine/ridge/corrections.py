@@ -16,6 +16,7 @@ from jaxlin._arrays.rows import fold_blocks
 from jaxlin._core.design import Design, block_rows, window
 from jaxlin._engine.linear.factor import CLEAR_RANK, RANK_ROUNDINGS, Factor
 from jaxlin._engine.linear.iterative import IterativeFactor, least_curvature
+from jaxlin._engine.linear.kernel import over_scale
 from jaxlin._engine.ridge.system import Centred, System
 
 # A gain within this many roundings of the objective is not worth another step.
@@ -74,7 +75,7 @@ def _takes_null_as_exact(system: System, alpha: Array) -> Array:
 
 
 def _tall_correction(system: System, factor: Factor, y: Centred, old: Estimate | None) -> Estimate:
-    design, alpha = system.design, system.alpha[:, None]
+    design, alpha = system.design, system.strength
 
     def add_block(
         sums: tuple[Array, Array], _: Array, rows: Array, weight: Array, residual: Array
@@ -89,8 +90,8 @@ def _tall_correction(system: System, factor: Factor, y: Centred, old: Estimate |
         add_rows = partial(fold_residuals, add_block, theta=old.theta)
         zeros = xp.zeros_like(old.theta), xp.zeros_like(old.gain)
         pull, loss = design.fold(add_rows, zeros, y.y, system.weight)
-        w = old.theta * design.penalised[None, None]
-        downhill, objective = pull - alpha[..., None] * w, loss + alpha * sum_squares(w)
+        downhill = pull - alpha[..., None] * (old.theta * design.penalty[None, None])
+        objective = loss + alpha * sum_squares(old.theta, design.penalty)
     step = factor.solve(system.alpha, downhill)
     gain = abs(xp.vecdot(step, downhill) if on_host() else short_sum(step * downhill))
 
@@ -119,9 +120,9 @@ def _tall_correction(system: System, factor: Factor, y: Centred, old: Estimate |
 
 
 def _wide_correction(system: System, factor: Factor, y: Centred, old: Estimate | None) -> Estimate:
-    design, rows, alpha = system.design, system.rows, system.alpha[:, None]
+    design, rows, alpha = system.design, system.rows, system.strength
     assert rows is not None
-    residual = rows.root[None, None] * y.y[None]
+    target = residual = rows.root[None, None] * y.y[None]
     if old is not None:
         residual = residual - rows.scores(old.theta[..., : design.features])
     unmet = rows.centre(residual)
@@ -138,11 +139,15 @@ def _wide_correction(system: System, factor: Factor, y: Centred, old: Estimate |
     scaled, change = known + step, rows.combine(step)
     w = change if old is None else old.theta[..., : design.features] + change
     left = sum_squares(null)
-    objective = left + alpha * (alpha * sum_squares(scaled) + sum_squares(w))
+    objective = left + alpha * (alpha * sum_squares(scaled) + sum_squares(w, design.scale))
     gain = sum_squares(unmet) + xp.zeros_like(objective)
+    if rows.free is not None:
+        rest, saved = rows.complete(w, target)
+        w, change, gain = w + rest, change + rest, gain + saved
 
     def measure_unreachable(_: Array) -> Array:
-        slope, lengths = rows.combine(null) ** 2, system.weight.sum() * design.variance
+        slope = rows.combine(null) ** 2 * design.penalty[None, None, : design.features]
+        lengths = system.weight.sum() * over_scale(design.variance, design.scale)
         # Large columns can drown small ones, so see what any one column could still explain.
         alone = divide(slope, lengths[None, None]).max(axis=-1)
         eps = xp.where(alpha == 0, epsilon(answer_type(alpha.dtype)), epsilon(alpha.dtype))
@@ -184,18 +189,21 @@ def _iterative_correction(
         theta, scaled = old.theta, old.scaled
         residual = xp.where(weight > 0, y.y[None] - design.scores(theta), 0)
     w = theta[..., : design.features]
-    objective = sum_squares(residual, system.weight) + alpha * sum_squares(w)
+    objective = sum_squares(residual, system.weight) + alpha * sum_squares(w, design.scale)
     if rows is None:
-        unmet = design.combine(weight * residual) - alpha[..., None] * design.extend(w, 0)
+        unmet = design.combine(weight * residual) - alpha[..., None] * (theta * design.penalty[None, None])
         least = least_curvature(design, system.weight, system.alpha)
         gain = xp.sum(unmet**2 / least[:, None], axis=-1)
-        distance = sum_squares(unmet[..., : design.features] * divide(1, alpha)[..., None])
+        slack = (unmet[..., : design.features] * divide(1, alpha)[..., None]) ** 2
+        distance = system.stretch * over_scale(slack, design.scale).sum(axis=-1)
     else:
         unmet = rows.root[None, None] * residual - alpha[..., None] * scaled
         gain, unmet = sum_squares(unmet), rows.centre(unmet)
         distance = divide(gain, 4 * alpha)
     needed = gain > NEGLIGIBLE * eps * xp.maximum(objective, y.floor[None])
     needed |= (alpha == 0) | (distance > (W_TOLERANCE / 2) ** 2 * sum_squares(w))
+    if design.scale is not None:
+        needed |= (design.scale == 0).any()
     if old is None and rows is not None:
         step = factor.solve_together(system.alpha, unmet[:1])
     else:

@@ -5,6 +5,7 @@ outside the linear solve, which the host can take over in float64 for a lane tha
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -23,8 +24,8 @@ from jaxlin._core.data import without_overflow
 from jaxlin._core.design import Design
 from jaxlin._core.model import Linear
 from jaxlin._engine.derivatives import Rule, gated, map_lanes, optimum, with_derivative_of
-from jaxlin._engine.linear.factor import Factor
-from jaxlin._engine.linear.kernel import CentredRows, is_wide
+from jaxlin._engine.linear.factor import Factor, by_lane
+from jaxlin._engine.linear.kernel import CentredRows, over_scale
 from jaxlin._engine.linear.systems import AnyFactor, Saddle, solve_tall_saddle, solve_wide_saddle
 from jaxlin._engine.ridge.corrections import W_TOLERANCE, Estimate
 from jaxlin._engine.ridge.least_squares import SAFETY, Solution, conditioning, is_accurate
@@ -66,6 +67,8 @@ class Inputs(NamedTuple):
     weight: Array | None
     """None for weights of 1, which spares the products that a zero weight's derivative needs."""
     alpha: Array
+    """`(1, 1)` or `(1, T)`."""
+    scale: Array | None
 
 
 class Constants(NamedTuple):
@@ -84,8 +87,8 @@ def _residual(model: Linear, inputs: Inputs) -> Array:
     return residual if inputs.weight is None else without_overflow(residual, inputs.weight)
 
 
-def _squares(w: Array) -> Array:
-    return jnp.sum(w**2, axis=-1)
+def _squares(w: Array, scale: Array | None = None) -> Array:
+    return jnp.sum(w**2 if scale is None else along(scale, w) * w**2, axis=-1)
 
 
 def _weight(inputs: Inputs) -> Array:
@@ -103,12 +106,17 @@ def _loss(beta: Array, softness: Any, model: Linear, inputs: Inputs) -> Array:
 
 def _lagrangian(at: Unknowns, inputs: Inputs, constants: Constants) -> Array:
     """Half the objective; for wide data, over alpha, which keeps it finite without a penalty."""
-    one = jnp.ones_like(at.alpha)
-    penalty, softness = (one, at.alpha) if is_wide(inputs.X) else (at.alpha, one)
-    value = penalty * _squares(at.model.w) / 2 + at.multiplier * (inputs.alpha[0] - at.alpha)
+    one, wide = jnp.ones_like(at.alpha), constants.rows is not None
+    penalty, softness = (one, at.alpha) if wide else (at.alpha, one)
+    value = penalty * _squares(at.model.w, inputs.scale) / 2
+    value += at.multiplier * (inputs.alpha - at.alpha)
     value += _loss(at.beta, softness[..., None], at.model, inputs)
     lever = _weight(inputs) * constants.duals.lever
     turning = jnp.sum(at.turn.w * combine_rows(lever, inputs.X, differentiable=True), axis=-1)
+    if inputs.scale is not None and not wide:
+        # Without a penalty, the scales still say which optimum has the least norm.
+        pull = inner(at.turn.w * constants.model.w, inputs.scale)
+        turning -= jnp.where(inputs.alpha == 0, pull, 0)
     return (
         value + turning + at.turn.b * lever.sum(axis=-1) - (_squares(at.turn.w) + at.turn.b**2) / 2
     )
@@ -116,12 +124,12 @@ def _lagrangian(at: Unknowns, inputs: Inputs, constants: Constants) -> Array:
 
 def _objective(at: Unknowns, inputs: Inputs, constants: Constants) -> Array:
     beta = at.beta
-    if is_wide(inputs.X):
+    if constants.rows is not None:
         beta = (
             at.alpha[..., None] * beta + lax.stop_gradient(_weight(inputs)) * constants.duals.lever
         )
     loss = _loss(beta, jnp.ones((), beta.dtype), at.model, inputs)
-    return inputs.alpha[0] * _squares(at.model.w) + 2 * loss
+    return inputs.alpha * _squares(at.model.w, inputs.scale) + 2 * loss
 
 
 def _solve(constants: Constants, _: Any, wanted: Unknowns) -> Unknowns:
@@ -141,27 +149,34 @@ _RULE = Rule(_lagrangian, _solve, _objective)
 
 def _respond(system: System, factor: AnyFactor, w: Array, beta: Array, to: Unknowns) -> Unknowns:
     """Solve with the Lagrangian's Hessian."""
-    design, rows, weight, alpha = system.design, system.rows, system.weight, system.alpha
+    design, rows, weight = system.design, system.rows, system.weight
     change = -to.multiplier
     g, h, turn = _on_theta(design, to.model), -to.beta, _on_theta(design, to.turn)
     if rows is None:
         # The optimum has no part in the null space but its rounding, which must not be magnified.
-        null = factor.null_part(g)
-        outside = g - along(design.penalised, g) * null - change[..., None] * design.extend(w, 0)
-        theta, pull = _solve_saddle(system, factor, outside, h)
-        multiplier = short_sum(w * theta[..., : design.features])
-        theta += divide(1, alpha)[:, None, None] * null
+        null, slope = factor.null_part(g), along(design.penalty, g) * design.extend(w, 0)
+        outside = g - along(design.metric, g) * null - change[..., None] * slope
+        theta, pull = solve_saddle(system, factor, outside, h)
+        multiplier = short_sum(slope * theta)
+        theta += null_response(system, factor, null)
         turn = factor.null_part(turn)
     else:
         residual = beta * along(divide(1, weight), beta)
-        theta, pull = _solve_saddle(system, factor, g, h - change[..., None] * residual)
+        theta, pull = solve_saddle(system, factor, g, h - change[..., None] * residual)
         multiplier = -xp.sum(residual * pull, axis=-1)
         turn = xp.zeros_like(turn) if system.quick else _wide_turn(system, factor, turn)
     model, turned = _as_linear(design, theta), _as_linear(design, -turn)
     return Unknowns(model, pull, change, multiplier - to.alpha, turned)
 
 
-def _solve_saddle(system: System, factor: AnyFactor, g: Array, h: Array) -> Saddle:
+def null_response(system: System, factor: AnyFactor, null: Array) -> Array:
+    """The solve for a gradient's `null_part`. Where no penalty holds `w`, it stays as it is."""
+    if system.design.scale is not None:
+        null = factor.null_part(along(system.design.penalty, null) * null)
+    return divide(1, system.strength)[..., None] * null
+
+
+def solve_saddle(system: System, factor: AnyFactor, g: Array, h: Array) -> Saddle:
     design, rows, weight, alpha = system.design, system.rows, system.weight, system.alpha
 
     def solve(g: Array, h: Array) -> Saddle:
@@ -173,9 +188,9 @@ def _solve_saddle(system: System, factor: AnyFactor, g: Array, h: Array) -> Sadd
     if system.quick:
         return first
     # One step of refinement, outside the null space, where it would only magnify rounding.
-    live, strength = along(weight, h) > 0, alpha[:, None, None]
+    live, strength = along(weight, h) > 0, system.strength[..., None]
     if rows is None:
-        unmet = g + design.combine(beta) - strength * along(design.penalised, g) * theta
+        unmet = g + design.combine(beta) - strength * along(design.penalty, g) * theta
         step = factor.solve(alpha, unmet)
         return Saddle(
             theta + step, beta - xp.where(live, along(weight, h) * design.scores(step), 0)
@@ -194,13 +209,11 @@ def _wide_turn(system: System, factor: AnyFactor, g: Array) -> Array:
     assert rows is not None
 
     def solve(_: Array) -> Array:
-        scores = rows.scores(
-            g[..., : design.features] - design.bias(g)[..., None] * along(rows.offset, g)
-        )
-        w = rows.combine(factor.solve(alpha, rows.centre(factor.solve(alpha, scores))))
-        return design.extend(w, design.bias(g) / system.weight.sum() - inner(w, rows.offset))
+        saddle = partial(solve_wide_saddle, design, rows, factor, alpha)
+        beta = saddle(-g, xp.zeros((*g.shape[:-1], len(rows.root)), g.dtype)).beta
+        return saddle(xp.zeros_like(g), beta * along(divide(1, system.weight), beta)).theta
 
-    singular = factor.singular & (alpha[0] == 0) if isinstance(factor, Factor) else None
+    singular = factor.singular & (alpha == 0).any() if isinstance(factor, Factor) else None
     return xp.zeros_like(g) if singular is None else only_if(singular, solve, xp.zeros_like(g))
 
 
@@ -214,11 +227,11 @@ def _as_linear(design: Design, theta: Array) -> Linear:
     return Linear(w, design.bias(theta) - inner(w, design.shift))
 
 
-def _duals(
+def find_duals(
     system: System, factor: AnyFactor, y: Centred, estimate: Estimate
 ) -> tuple[Array, Array]:
     design, rows, live = system.design, system.rows, system.weight[None, None] > 0
-    unpenalised = (system.alpha == 0)[:, None, None]
+    unpenalised = (system.strength == 0)[..., None]
     if rows is None:
         residual = xp.where(live, y.y[None] - design.scores(estimate.theta), 0)
         beta = system.weight[None, None] * residual
@@ -228,7 +241,7 @@ def _duals(
     def lever(_: Array) -> Array:
         if rows is None:
             found = design.scores(
-                factor.solve(system.alpha, design.penalised[None, None] * estimate.theta)
+                factor.solve(system.alpha, design.metric[None, None] * estimate.theta)
             )
         else:
             null = factor.null_part(rows.centre(rows.root[None, None] * y.y[None]))
@@ -254,7 +267,7 @@ class _Response(Task):
     ) -> Solution:
         w, beta = (
             estimate.theta[..., : system.design.features],
-            _duals(system, factor, y, estimate)[0],
+            find_duals(system, factor, y, estimate)[0],
         )
         return solution._replace(extra=_respond(system, factor, w, beta, self.wanted))
 
@@ -275,7 +288,7 @@ class _Differentiated(Task):
     def finish(
         self, system: System, factor: Any, y: Centred, estimate: Estimate, solution: Solution
     ) -> Solution:
-        beta, lever = _duals(system, factor, y, estimate)
+        beta, lever = find_duals(system, factor, y, estimate)
         accurate = solution.accurate
         if on_host() and self.by_X:
             accurate &= _is_negligible(
@@ -284,7 +297,10 @@ class _Differentiated(Task):
         elif not on_host() and isinstance(factor, Factor):
             accurate &= _is_well_conditioned(system, factor, y, estimate, solution.model)
             if system.quick and system.rows is None:
-                accurate &= ~factor.singular | (self.alpha[:, None] > 0)
+                accurate &= ~factor.singular | (system.strength > 0)
+            if self.alpha.ndim == 2:
+                # The derivative's own factor is that of the least alpha.
+                accurate &= factor.alpha == self.alpha.min()
         duals = Duals(beta, lever, xp.full(accurate.shape, on_host()))
         return solution._replace(accurate=accurate, extra=duals)
 
@@ -292,7 +308,7 @@ class _Differentiated(Task):
 def _is_negligible(system: System, y: Centred, model: Linear, distance: Array) -> Array:
     """Whether an error of a derivative is small beside `w`; where `w` is zero, beside `y`."""
     size, reach = sum_squares(model.w), system.weight.sum() * short_sum(system.design.variance)
-    zero = xp.sqrt(size) * (reach + system.alpha[:, None]) < ZERO * xp.sqrt(reach * y.spread[None])
+    zero = xp.sqrt(size) * (reach + system.strength) < ZERO * xp.sqrt(reach * y.spread[None])
     unseen = zero & is_accurate(system, y, model, distance)
     return unseen | (distance <= W_TOLERANCE**2 * size)
 
@@ -307,22 +323,24 @@ def _is_well_conditioned(
     """
     design, weight, gram = system.design, system.weight, system.gram
     assert gram is not None
-    inverse, condition, softness, _ = conditioning(system, factor)
+    condition, softness, _ = conditioning(system, factor)
     total, unit = weight.sum(), (SAFETY * epsilon(weight.dtype)) ** 2
     lengths = total * (design.variance + design.shift**2)
     size = (sum_squares(model.w, lengths) + y.spread[None]) * weight.max() / total
     if system.rows is None:
         # A change that is constant down a column cancels, so only the penalty holds its rounding.
         lengths, null = design.extend(lengths, total), factor.null_squares
-        exposure = softness * short_sum(inverse * lengths[None])[:, None]
-        exposure += divide(short_sum(null * lengths), system.alpha[:, None] ** 2)
+        exposure = softness * factor.trace(system.strength, lengths)
+        exposure += system.stretch * divide(short_sum(null * lengths), system.strength**2)
         stray = unit * exposure * size
-        slope = factor.solve(system.alpha, design.extend(model.w, 0))[..., : design.features]
-        slope_error, slope_size = estimate.moved * softness**2 / design.width, sum_squares(slope)
+        slope = design.penalty[None, None] * design.extend(model.w, 0)
+        slope = factor.solve(system.alpha, slope)[..., : design.features]
+        held = softness if design.scale is None else factor.trace(system.strength, gram.penalty)
+        slope_error, slope_size = estimate.moved * held**2 / design.width, sum_squares(slope)
     else:
-        lengths = gram.squares + weight * sum_squares(design.shift)
+        lengths = gram.squares + weight * over_scale(design.shift**2, design.scale).sum()
         scaled = estimate.scaled
-        stray = unit * (softness * size + sum_squares(scaled, lengths))
+        stray = unit * (softness * size + system.stretch * sum_squares(scaled, lengths))
         slope = factor.solve(system.alpha, scaled - factor.null_part(scaled))
         slope_error = unit * sum_squares(slope, gram.squares)
         slope_size = short_sum(slope * inner(slope, gram.matrix))
@@ -350,15 +368,15 @@ def _probe(system: System, factor: AnyFactor, estimate: Estimate, beta: Array) -
         design.extend(combine_rows(beta**2 + own, squares), 0) * np.log2(len(weight) + 1) / 4
     )
     # Nor do the multipliers make `w` exactly, where they cancel along a null space.
-    penalty = system.alpha[:, None, None] if system.rows is None else 1
-    w = estimate.theta[..., : design.features]
+    penalty = system.strength[..., None] if system.rows is None else 1
+    w = (design.penalty * estimate.theta)[..., : design.features]
     by_column += design.extend((combine_rows(beta, design.X) - penalty * w) / eps, 0) ** 2
     draws, total = np.random.default_rng(0), xp.zeros(beta.shape[:-1])
     for _ in range(PROBES):
         g, h = (xp.sqrt(part) * draws.normal(size=part.shape[-1]) for part in (by_column, by_row))
-        theta = _solve_saddle(system, factor, g, h).theta
+        theta = solve_saddle(system, factor, g, h).theta
         if system.rows is None:
-            theta += divide(1, system.alpha)[:, None, None] * factor.null_part(g)
+            theta += null_response(system, factor, factor.null_part(g))
         total += sum_squares(theta[..., : design.features])
     return (PROBE_SAFETY * eps) ** 2 * total / PROBES
 
@@ -390,6 +408,8 @@ def differentiable_solution(task: Task, wanted: Array, by_X: Array, *, weighted:
     tol = jnp.maximum(fixed.tol, checks.tolerance(None, task.alpha.dtype))
     live = wanted & solution.accurate & (solution.gap <= tol)
     X, y, weight, alpha = gated(task.X, task.y, task.weight, task.alpha)
+    scale = None if task.scale is None else gated(task.X, task.scale)[1]
+    shared = system.factor_from(fixed.alpha.min()) if alpha.ndim == 2 else None
 
     def attach(lane: tuple[Solution, Array, Array]) -> tuple[Linear, Array]:
         found, live, strength = jax.tree.map(lambda leaf: leaf[None], lane)
@@ -401,13 +421,13 @@ def differentiable_solution(task: Task, wanted: Array, by_X: Array, *, weighted:
             replace(fixed, alpha=own),
             system.design,
             system.rows,
-            system.factor_at(own[0]),
+            system.factor_at(own[0]) if shared is None else shared,
             model,
             duals if system.quick else duals._replace(by_host=None),
             live,
         )
-        inputs = Inputs(X, jnp.where(live.T, y, 0), weight if weighted else None, strength)
-        start = Unknowns(model, duals.beta, own[None] + zero.b, zero.b, zero)
+        inputs = Inputs(X, jnp.where(live.T, y, 0), weight if weighted else None, by_lane(strength), scale)
+        start = Unknowns(model, duals.beta, by_lane(own) + zero.b, zero.b, zero)
         at, objective = optimum(_RULE, start, objective, inputs, constants)
         moving = jax.tree.map(jnp.add, at.model, at.turn), objective
         attached = with_derivative_of(moving, (found.model, found.objective))

@@ -9,11 +9,12 @@ from jax import Array
 
 from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import divide, epsilon, inner, rsqrt, sum_squares
-from jaxlin._arrays.sparse import is_matrix_free
+from jaxlin._arrays.sparse import DENSE_SIDE, is_matrix_free
 from jaxlin._core.design import Design
 from jaxlin._engine.linear.factor import CHOLESKY_ERROR, CLEAR_RANK, Factor, factorise
 from jaxlin._engine.linear.gram import column_gram
 from jaxlin._engine.linear.iterative import iterative_factor, least_curvature
+from jaxlin._engine.linear.kernel import is_wide
 from jaxlin._engine.linear.row_space import RowSpace, row_space
 from jaxlin._engine.linear.systems import AnyFactor
 from jaxlin._engine.linear.whitening import Whitening, diagonal_curvature
@@ -29,10 +30,12 @@ class Curvature(NamedTuple):
 
     @classmethod
     def of(cls, design: Design, weight: Array, alpha: Array) -> "Curvature":
-        if is_matrix_free(design.X):
+        # The rows' span holds the optimum only if all columns have the same penalty.
+        scaled = design.scale is not None
+        if is_matrix_free(design.X) or (scaled and is_wide(design.X) and design.features > DENSE_SIDE):
             factor = iterative_factor(design, weight, None, alpha.min(), quick=False)
             return cls(design, weight, alpha, RowSpace(design, None), factor)
-        space = row_space(design, weight)
+        space = RowSpace(design, None) if scaled else row_space(design, weight)
         gram = column_gram(space.design, weight)
         return cls(design, weight, alpha, space, factorise(gram, alpha.min(), many=len(alpha) > 1))
 
@@ -48,7 +51,7 @@ class Curvature(NamedTuple):
     def excess(self, theta: Array, y: Array) -> Array:
         """A bound on each alpha's objective less its optimum, for `(K, width)` models."""
         design, weight, alpha, space, factor = self
-        d, eps, w = design.features, epsilon(y.dtype), theta * design.penalised[None]
+        eps, w = epsilon(y.dtype), theta * design.penalty[None]
         residual = xp.where(weight[None] > 0, y[None] - design.scores(theta), 0)
         pull = design.combine(weight[None] * residual)
         downhill = space.lower(pull - alpha[:, None] * w)
@@ -58,9 +61,8 @@ class Curvature(NamedTuple):
             parts[0] *= xp.where(factor.spectrum_error(alpha) <= CHOLESKY_ERROR, 1, xp.inf)
             # Outside the rows' span only the penalty acts, unless rounding hid a real direction.
             inside = space.lower(w)
-            parts.append(
-                alpha * sum_squares((w - space.lift(inside - factor.null_part(inside)))[:, :d])
-            )
+            outside = theta - space.lift(space.lower(theta) - factor.null_part(inside))
+            parts.append(alpha * sum_squares(outside, design.penalty))
             hidden = sum_squares(inner(space.lower(pull), factor.null))
             parts.append(divide(hidden, alpha, xp.where(factor.null_error > CLEAR_RANK, xp.inf, 0)))
         else:

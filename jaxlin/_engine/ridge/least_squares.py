@@ -15,6 +15,7 @@ from jaxlin._arrays.namespace import answer_type, on_host, xp
 from jaxlin._arrays.precision import diagonal, divide, epsilon, least_gap, short_sum, sum_squares
 from jaxlin._core.model import Linear
 from jaxlin._engine.linear.factor import CHOLESKY_ERROR, RANK_ROUNDINGS, Factor, count_rank
+from jaxlin._engine.linear.kernel import over_scale
 from jaxlin._engine.linear.systems import AnyFactor
 from jaxlin._engine.ridge.corrections import (
     NEGLIGIBLE,
@@ -47,10 +48,8 @@ class Solution(NamedTuple):
 
 
 class Conditioning(NamedTuple):
-    """How a factor magnifies rounding, by alpha: `(K, 1)`."""
+    """How a factor magnifies rounding, by alpha: `(K, 1)` or `(K, T)`."""
 
-    inverse_diagonal: Array
-    """`(K, m)`."""
     condition: Array
     """The trace of the inverse, for unit columns."""
     softness: Array
@@ -60,17 +59,24 @@ class Conditioning(NamedTuple):
 
 
 def conditioning(system: System, factor: Factor) -> Conditioning:
-    gram, alpha, eps = system.gram, system.alpha, epsilon(system.alpha.dtype)
+    gram, alpha, eps = system.gram, system.strength, epsilon(system.alpha.dtype)
     assert gram is not None
-    inverse = factor.inverse_diagonal(alpha)
-    softness = short_sum(inverse * gram.penalised[None])
-    condition = short_sum(inverse * gram.squares[None]) + alpha * softness
+    softness = factor.trace(alpha, gram.penalised)
+    held = softness if system.design.scale is None else factor.trace(alpha, gram.penalty)
+    condition = factor.trace(alpha, gram.squares) + alpha * held
     squared = eps * condition
     if not isinstance(gram.cancelled, float):
-        squared += short_sum(inverse * gram.cancelled[None])
+        squared += factor.trace(alpha, gram.cancelled)
     error = xp.where(factor.from_rows, RANK_ROUNDINGS * eps * xp.sqrt(condition), squared)
     error = xp.where(factor.error <= CHOLESKY_ERROR, error + factor.spectrum_error(alpha), xp.inf)
-    return Conditioning(inverse, condition[:, None], softness[:, None], error[:, None])
+    if system.rows is not None:
+        softness *= system.stretch
+    if system.rows is not None and (free := system.rows.free) is not None:
+        softness += sum_squares(free.inverse).sum()
+        condition += free.condition
+        # A quick attempt cannot tell dependent columns from those that differ by a rounding.
+        error += xp.where(system.quick & free.dependent, xp.inf, free.error)
+    return Conditioning(condition, softness, error)
 
 
 def refine(
@@ -96,7 +102,7 @@ def refine(
     steps = xp.ones(first.gain.shape, xp.int32)
     active = steps < max_steps
     if isinstance(factor, Factor):
-        _, _, softness, error = conditioning(system, factor)
+        _, softness, error = conditioning(system, factor)
         active &= xp.isfinite(error)
         # XLA's sums over all rows lose more than the host's, which adds up blocks in float64.
         if system.quick and (on_host() or system.rows is not None):
@@ -123,7 +129,7 @@ def refine(
 def certify(
     system: System, factor: AnyFactor, y: Centred, estimate: Estimate, steps: Array
 ) -> Solution:
-    design, weight, alpha = system.design, system.weight, system.alpha[:, None]
+    design, weight, alpha = system.design, system.weight, system.strength
     eps, total, theta = epsilon(alpha.dtype), weight.sum(), estimate.theta
     objective = xp.maximum(estimate.objective, 0)
     reference = xp.maximum(objective, y.floor[None])
@@ -135,10 +141,12 @@ def certify(
     noise, drift, rank = size, xp.zeros_like(size), None
     if system.rows is not None:
         drift = sum_squares(_outside_null(system, factor, estimate.scaled), _row_lengths(system))
+        if system.rows.free is not None:
+            noise = noise + system.rows.free.condition * objective
     softness: Any = 0.0
     if isinstance(factor, Factor):
         assert system.gram is not None
-        _, condition, softness, error = conditioning(system, factor)
+        condition, softness, error = conditioning(system, factor)
         noise = noise if system.rows is not None else noise + condition * objective
         # Where the factor has failed, or its last step was large, nothing is known.
         known = xp.isfinite(error) & (estimate.gain <= CHOLESKY_ERROR * reference)
@@ -150,8 +158,8 @@ def certify(
     gap = divide(excess, reference, xp.where(excess == 0, 0, 1)) + least_gap(alpha.dtype)
 
     # Each row is rounded on its own, so a direction takes about one row's share of the noise.
-    stray = (SAFETY * eps) ** 2 * (softness * noise * weight.max() / total + drift)
-    distance = estimate.moved + moved + stray + divide(estimate.unreachable, alpha)
+    stray = (SAFETY * eps) ** 2 * (softness * noise * weight.max() / total + system.stretch * drift)
+    distance = estimate.moved + moved + stray + system.stretch * divide(estimate.unreachable, alpha)
     accurate = is_accurate(system, y, model, distance)
     return Solution(model, objective + added, xp.where(gap <= 1, gap, 1), steps, rank, accurate)
 
@@ -172,6 +180,7 @@ def _row_lengths(system: System) -> Array:
     """The squared lengths of the weighted rows, as their products see them."""
     assert system.rows is not None
     design, kernel = system.design, system.rows.kernel
-    uncentred = sum_squares(design.shift) if kernel is None or kernel.rows is None else 0
+    shift = over_scale(design.shift**2, design.scale).sum()
+    uncentred = shift if kernel is None or kernel.rows is None else 0
     own = design.variance.sum() if kernel is None else diagonal(kernel.products)
     return system.weight * (own + uncentred)

@@ -6,6 +6,7 @@ and `1 - h` vanish with alpha, so their ratio comes from the kernel's inverse in
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,11 +18,12 @@ from jaxlin._arrays.control import put, put_slice, take_slice
 from jaxlin._arrays.namespace import on_host, xp
 from jaxlin._arrays.precision import divide, epsilon, inner, matmul, sum_squares
 from jaxlin._arrays.sharded import entries, map_shards
+from jaxlin._arrays.sparse import DENSE_SIDE
 from jaxlin._core.data import without_overflow
 from jaxlin._core.design import Design, describe
 from jaxlin._engine.derivatives import gated, with_derivative_of
 from jaxlin._engine.linear.factor import Factor
-from jaxlin._engine.linear.kernel import is_wide
+from jaxlin._engine.linear.kernel import is_wide, over_scale
 from jaxlin._engine.ridge.corrections import Estimate, fold_residuals
 from jaxlin._engine.ridge.derivatives import differentiable_solution
 from jaxlin._engine.ridge.least_squares import SAFETY, Solution, conditioning
@@ -89,7 +91,7 @@ def _by_leverage(
     lengths = inverse**2 * sum_squares(factor.basis, gram.squares)[None]
     mixes = xp.concatenate([inverse, lengths]).astype(dtype)
     size = sum_squares(theta, gram.squares) + y.spread[None]
-    loss = estimate.objective * (1 - 16 * eps) - alpha * sum_squares(theta[..., : design.features])
+    loss = estimate.objective * (1 - 16 * eps) - alpha * sum_squares(theta, design.penalty)
     zero = 0 if system.quick else (ZERO_ROUNDINGS * eps) ** 2 * size
     noise = rows_eps * xp.sqrt(divide(size, xp.maximum(loss, zero), size * xp.inf))
     noise = xp.where(size > 0, noise, 0).max(axis=1, keepdims=True)
@@ -137,7 +139,7 @@ def _by_kernel(
     repeated = (alpha == 0) & (repeats > epsilon(alpha.dtype))
     unexplained = factor.null_part(rows.centre(rows.root[None, None] * y.y[None]))
     residual = xp.where(repeated[:, None], divide(unexplained, repeats[:, None]), residual)
-    inverse, _, _, error = conditioning(system, factor)
+    inverse, error = factor.inverse_diagonal(system.alpha), conditioning(system, factor).error
     doubt = error * xp.where(repeated, 1, xp.maximum(divide(inverse, diagonal, 1), 1))
     predictions = y.y[None] + y.level[None, :, None] - residual * divide(1, rows.root)[None, None]
     return predictions, doubt
@@ -147,6 +149,7 @@ def differentiable_leave_one_out(task: LeaveOneOut, wanted: Array, by_X: Array) 
     """`task.solve`, with derivatives in the lanes where explicit inverses reproduce it."""
     fixed = lax.stop_gradient(task)
     plain, design = fixed.solve(wanted), describe(fixed.X, fixed.weight, intercept=task.intercept)
+    design = replace(design, scale=fixed.scale)
     residual = jnp.where(fixed.weight[None, None] > 0, fixed.y[None] - plain.extra, 0)
     rough = _residuals(design, fixed.y, fixed.weight, fixed.alpha)
     error = sum_squares(jnp.where(fixed.weight[None, None] > 0, rough, 0) - residual, fixed.weight)
@@ -164,7 +167,8 @@ def differentiable_leave_one_out(task: LeaveOneOut, wanted: Array, by_X: Array) 
     y = jnp.where(live.any(axis=0)[:, None], y, 0)
     strong = jnp.where(live.any(), fixed.weight.sum() * design.variance.sum(), 0) + 1
     alpha = jnp.where(live.any(axis=1), alpha, strong)
-    moving = y[None] - _residuals(replace(design, X=X, shift=shift), y, weight, alpha)
+    scale = None if task.scale is None else jnp.where(live.any(), task.scale, 1)
+    moving = y[None] - _residuals(replace(design, X=X, shift=shift, scale=scale), y, weight, alpha)
     predictions = jnp.where(fixed.weight[None, None] > 0, plain.extra, lax.stop_gradient(moving))
     predictions = with_derivative_of(jnp.where(live[..., None], moving, 0), predictions)
     return solution._replace(accurate=live, extra=predictions)
@@ -172,6 +176,16 @@ def differentiable_leave_one_out(task: LeaveOneOut, wanted: Array, by_X: Array) 
 
 def _residuals(design: Design, y: Array, weight: Array, alpha: Array) -> Array:
     """The residuals by one explicit inverse for each alpha: slower, but autodiff can follow it."""
+    side = partial(_on_side, y=y, weight=weight, alpha=alpha)
+    if design.scale is None or not is_wide(design.X) or design.features > DENSE_SIDE:
+        return side(design, wide=is_wide(design.X))
+    # A kernel has no place for an unpenalised column. The side that is not taken must stay finite.
+    free = (design.scale == 0).any()
+    tall, wide = (replace(design, scale=jnp.where(on, design.scale, 1)) for on in (free, ~free))
+    return lax.cond(free, lambda: side(tall, wide=False), lambda: side(wide, wide=True))
+
+
+def _on_side(design: Design, y: Array, weight: Array, alpha: Array, *, wide: bool) -> Array:
     eps, rows = epsilon(y.dtype), len(weight)
     # Unweighted rows may hold anything, and are left out of the derivative if that would overflow.
     shifted = without_overflow((entries(design.X) - design.shift[None]).T, weight).T
@@ -183,8 +197,9 @@ def _residuals(design: Design, y: Array, weight: Array, alpha: Array) -> Array:
         with jax.default_matmul_precision("highest"):
             return jnp.linalg.inv(unit) * scale[:, None] * scale[None]
 
-    if is_wide(design.X):
-        kernel = weight[:, None] * inner(shifted, shifted)
+    if wide:
+        scaled = over_scale(shifted, design.scale)
+        kernel = weight[:, None] * inner(scaled, shifted)
 
         def lane(alpha: Array) -> Array:
             system = kernel + jnp.diag(jnp.where((weight > 0) | (alpha > 0), alpha, 1))
@@ -196,7 +211,7 @@ def _residuals(design: Design, y: Array, weight: Array, alpha: Array) -> Array:
             solver = inverse(system)[:, :rows]
             unknowns = inner(y * weight[None], solver)
             beta = unknowns[:, :rows]
-            plain = y - inner(matmul(beta, shifted), shifted) - design.bias(unknowns)[:, None]
+            plain = y - inner(matmul(beta, scaled), shifted) - design.bias(unknowns)[:, None]
             return jnp.where(
                 weight[None] > 0, divide(beta, (weight * jnp.diagonal(solver))[None]), plain
             )
@@ -206,7 +221,7 @@ def _residuals(design: Design, y: Array, weight: Array, alpha: Array) -> Array:
         gram, pull = matmul(full.T * weight[None], full), matmul(y * weight[None], full)
 
         def lane(alpha: Array) -> Array:
-            solver = inverse(gram + jnp.diag(alpha * design.penalised))
+            solver = inverse(gram + jnp.diag(alpha * design.penalty))
             room = 1 - weight * jnp.sum(matmul(full, solver) * full, axis=1)
             return divide(y - inner(matmul(pull, solver), full), room[None])
 

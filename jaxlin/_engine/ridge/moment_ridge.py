@@ -44,7 +44,7 @@ class MomentRidge(Attempts):
         y, level, zero = Z[:, d:].T, origin[d:], xp.zeros(d, Z.dtype)
         spread = sum_squares(y, weight)
         floor = epsilon(answer_type(Z.dtype)) * (spread + total * level**2)
-        design = Design(Z[:, :d], zero, zero, zero, self.intercept)
+        design = Design(Z[:, :d], zero, zero, zero, self.intercept, scale=self.scale)
         system = replace(tall_system(design, weight, self.alpha, y, quick=quick), origin=origin[:d])
         noise = design.extend(self._errors[:d] + moments.noise[:d] * float(self.intercept), 0)
         return system.with_noise(noise), Centred(y, level, spread, floor)
@@ -66,11 +66,11 @@ class MomentRidge(Attempts):
     def finish(
         self, system: System, factor: Any, y: Centred, estimate: Estimate, solution: Solution
     ) -> Solution:
-        design, alpha, objective = system.design, system.alpha[:, None], solution.objective
-        noise, (inverse, _, softness, _) = self.own_noise(system), conditioning(system, factor)
+        design, alpha, objective = system.design, system.strength, solution.objective
+        noise, softness = self.own_noise(system), conditioning(system, factor).softness
         # A change of the rows moves the residuals, and turns some of them into the columns' span.
         moved = sum_squares(estimate.theta, noise) + self._errors[None, design.features :]
-        turned = inner(inverse, noise)[:, None] * objective
+        turned = factor.trace(alpha, noise) * objective
         # Moments of single precision may hide a real direction, to which a penalty gives a weight.
         coarse = self.moments.error > epsilon("float32") * self.moments.lengths / 1e3
         hidden = inner(
@@ -80,6 +80,6 @@ class MomentRidge(Attempts):
         reference = xp.maximum(objective, y.floor[None])
         shares = solution.gap, divide(moved, reference), divide(turned + hidden, reference)
         gap = sum(map(xp.sqrt, shares)) ** 2
-        distance = softness * (moved + turned) / design.width + divide(hidden, alpha)
+        distance = softness * (moved + turned) / design.width + system.stretch * divide(hidden, alpha)
         accurate = solution.accurate & is_accurate(system, y, solution.model, distance)
         return solution._replace(gap=xp.where(gap <= 1, gap, 1), accurate=accurate)

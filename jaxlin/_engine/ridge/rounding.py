@@ -83,7 +83,7 @@ def _measured(system: System, theta: Array, level: Array, model: Linear) -> Roun
         cost = weight.sum() * design.bias(change) ** 2
     else:
         scores = xp.where(weight > 0, design.scores(change), 0)
-        cost = sum_squares(scores, weight) + system.alpha[:, None] * moved
+        cost = sum_squares(scores, weight) + system.strength * sum_squares(change, design.penalty)
     return Rounded(model, cost, cost, moved)
 
 
@@ -97,6 +97,7 @@ def _search(system: System, theta: Array, level: Array, objective: Array, lanes:
         root[:, :-1] += np.outer(root[:, -1], shift[free])
     model = design.to_model(theta, level[None])
     w, b = xp.array(model.w), xp.array(model.b)
+    alpha = np.broadcast_to(system.strength, lanes.shape)
     for k, t in np.argwhere(lanes):
         exact = w[k, t].copy()
         exact[free] = theta[k, t, free]
@@ -105,7 +106,7 @@ def _search(system: System, theta: Array, level: Array, objective: Array, lanes:
         keep = (
             NEGLIGIBLE * epsilon(dtype) * objective[k, t] / (W_TOLERANCE / 4) ** 2 / (exact @ exact)
         )
-        penalty = np.sqrt(system.alpha[k] + keep) * np.eye(len(free), len(wanted))
+        penalty = np.sqrt(alpha[k, t] * design.penalty[free, None] + keep) * np.eye(len(free), len(wanted))
         start = rounded(wanted)
         unit = np.spacing(abs(start).astype(dtype)).astype(float)
         steps = _nearest_integers(np.concatenate([root, penalty]) * unit, (wanted - start) / unit)

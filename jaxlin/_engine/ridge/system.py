@@ -20,6 +20,7 @@ from jaxlin._engine.linear.factor import (
     RANK_ROUNDINGS,
     Factor,
     Gram,
+    by_lane,
     cholesky_factor,
     factorise,
     with_spectrum,
@@ -32,6 +33,7 @@ from jaxlin._engine.linear.kernel import (
     centred_rows,
     is_wide,
     make_kernel,
+    over_scale,
     quick_kernel,
 )
 from jaxlin._engine.linear.systems import AnyFactor
@@ -73,6 +75,7 @@ class System:
     design: Design
     weight: Array
     alpha: Array
+    """`(K,)`, or `(K, T)` where there is a Gram matrix."""
     rows: CentredRows | None
     """Present where the work is done on the rows' side."""
     gram: Gram | None
@@ -93,6 +96,16 @@ class System:
         """The precision of the Gram matrix."""
         return epsilon(self.design.X.dtype if self.narrow else self.weight.dtype)
 
+    @property
+    def strength(self) -> Array:
+        """`alpha` by lane: `(K, 1)` or `(K, T)`."""
+        return by_lane(self.alpha)
+
+    @property
+    def stretch(self) -> Any:
+        """From a squared length in the penalty's norm to a bound on that of `w`."""
+        return 1 / self.design.least_scale
+
     @cached_property
     def input_noise(self) -> Array:
         """For each line of the Gram matrix, the squared length of the input's own rounding."""
@@ -100,7 +113,7 @@ class System:
         assert gram is not None
         noise = gram.noise + (RANK_ROUNDINGS * eps / 2) ** 2 * gram.squares
         if self.rows is not None:
-            noise += self.weight * sum_squares(eps * self.design.shift)
+            noise += self.weight * over_scale((eps * self.design.shift) ** 2, self.design.scale).sum()
         return noise
 
     def with_noise(self, noise: Array) -> "System":
@@ -110,11 +123,17 @@ class System:
 
     def factor_at(self, alpha: Array) -> AnyFactor:
         """A factor for one of the alphas."""
-        return self._only_factor if len(self.alpha) == 1 else self._factorise(alpha)
+        return self._only_factor if self.alpha.size == 1 else self._factorise(alpha)
+
+    def factor_from(self, alpha: Array) -> Factor:
+        """A factor for this alpha, and for the larger ones that it `serves`."""
+        least = self._factorise(alpha)
+        assert isinstance(least, Factor) and self.gram is not None
+        return with_spectrum(self.gram, least)
 
     @cached_property
     def _only_factor(self) -> AnyFactor:
-        return self._factorise(self.alpha[0])
+        return self._factorise(self.alpha.reshape(-1)[0])
 
     def _factorise(self, alpha: Array) -> AnyFactor:
         if self.gram is None:
@@ -130,14 +149,12 @@ class System:
         One factorisation serves all alphas, unless they and the data's spectrum both span more
         decades than the float type resolves. Then the larger alphas get another.
         """
-        alpha, gram = self.alpha, self.gram
-        if gram is None or len(alpha) == 1:
-            return work(self.factor_at(alpha[0]))
+        alpha = self.alpha
+        if self.gram is None or alpha.size == 1:
+            return work(self.factor_at(alpha.reshape(-1)[0]))
 
         def band(pending: Array) -> tuple[Array, Result]:
-            least = self._factorise(xp.where(pending, alpha, xp.inf).min())
-            assert isinstance(least, Factor)
-            factor = with_spectrum(gram, least)
+            factor = self.factor_from(xp.where(pending, alpha, xp.inf).min())
             return pending & (factor.serves(alpha) | (alpha == factor.alpha)), work(factor)
 
         # Under `jit`, it is traced once for both its shapes and the loop.
@@ -148,7 +165,7 @@ class System:
             served, new = solve_band(pending)
             return pending & ~served, select_lanes(served, new, results)
 
-        everything = xp.ones(len(alpha), bool)
+        everything = xp.ones(alpha.shape, bool)
         if on_host():
             served, results = band(everything)
             first = ~served, results
@@ -172,17 +189,20 @@ def make_system(
     y: Array | None = None,
     quick: bool = False,
     narrow: bool = False,
+    scale: Array | None = None,
 ) -> System:
     """With `narrow`, the host forms the Gram matrix in the float type of `X`."""
     if is_matrix_free(X):
-        design = describe(X, weight, intercept=intercept)
-        rows = centred_rows(design, weight, None) if is_wide(X) else None
+        design = replace(describe(X, weight, intercept=intercept), scale=scale)
+        # Unpenalised columns cannot be projected out by products alone.
+        rows = centred_rows(design, weight, None) if is_wide(X) and scale is None else None
         return System(design, weight, alpha, rows, None, quick=quick)
     if is_wide(X):
+        narrow = narrow and scale is None
         if quick:
-            design, kernel = quick_kernel(X, weight, intercept=intercept, narrow=narrow)
+            design, kernel = quick_kernel(X, weight, scale, intercept=intercept, narrow=narrow)
         else:
-            design = describe(X, weight, intercept=intercept)
+            design = replace(describe(X, weight, intercept=intercept), scale=scale)
             kernel = make_kernel(design, weight)
         rows = centred_rows(design, weight, kernel)
         gram = rows.gram()
@@ -190,7 +210,7 @@ def make_system(
             gram = gram._replace(cancelled=epsilon(X.dtype) * gram.squares)
         return System(design, weight, alpha, rows, gram, quick=quick, narrow=narrow)
     # A shift only has to be near the mean.
-    design = describe_sample(X, weight, intercept=intercept)
+    design = replace(describe_sample(X, weight, intercept=intercept), scale=scale)
     return tall_system(design, weight, alpha, y, quick=quick, narrow=narrow)
 
 

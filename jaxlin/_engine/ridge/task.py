@@ -6,7 +6,7 @@ A program that cannot call the host makes the careful attempt alone, in its own 
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ from jaxlin._arrays.control import pick, select_lanes
 from jaxlin._arrays.fallback import can_call_back, redo_on_host
 from jaxlin._arrays.matrix import Matrix
 from jaxlin._arrays.namespace import answer_type, on_host, xp
-from jaxlin._arrays.precision import epsilon, inner, least_gap, sum_squares
+from jaxlin._arrays.precision import epsilon, least_gap, sum_squares
 from jaxlin._arrays.running import is_matrix
 from jaxlin._arrays.sparse import DENSE_SIDE, is_matrix_free
 from jaxlin._core.design import describe_sample
@@ -43,6 +43,7 @@ class Attempts(ABC):
     alpha: Array
     tol: Array
     max_steps: Array
+    scale: Array | None = field(default=None, kw_only=True)
 
     @abstractmethod
     def set_up(self, *, quick: bool) -> tuple[System, Centred]: ...
@@ -126,10 +127,10 @@ class Attempts(ABC):
             solution = self.finish(
                 system, factor, y, estimate, certify(system, factor, y, estimate, steps)
             )
-            faint = self.alpha == 0
+            faint = system.strength == 0
             if isinstance(factor, Factor) and not system.quick:
-                faint &= inner(factor.inverse_diagonal(self.alpha), system.input_noise) > 0.25
-            return solution, estimate.objective, faint[:, None]
+                faint &= factor.trace(system.strength, system.input_noise) > 0.25
+            return solution, estimate.objective, faint
 
         return system.by_factor(work)
 
@@ -147,7 +148,7 @@ class Task(Attempts):
     def set_up(self, *, quick: bool) -> tuple[System, Centred]:
         y = centre(self.y, self.weight, intercept=self.intercept)
         options = {"intercept": self.intercept, "quick": quick, "narrow": quick and self.narrow}
-        return make_system(self.X, self.weight, self.alpha, y=y.y, **options), y
+        return make_system(self.X, self.weight, self.alpha, y=y.y, scale=self.scale, **options), y
 
     def carefully(self) -> Solution:
         """A kernel drowns small columns in large ones, so wide data may need the columns' side."""
@@ -163,6 +164,7 @@ class Task(Attempts):
     def by_columns(self, *, quick: bool) -> tuple[System, Centred]:
         y = centre(self.y, self.weight, intercept=self.intercept)
         design = describe_sample(self.X, self.weight, intercept=self.intercept)
+        design = replace(design, scale=self.scale)
         return tall_system(design, self.weight, self.alpha, y.y, quick=quick), y
 
     @property
