@@ -37,6 +37,7 @@ from jaxlin._verbs.scoring import (
 )
 from jaxlin._verbs.search import Search, Trial, search
 from jaxlin._verbs.selection import Ties, held_out, reweighted, score_lanes
+from jaxlin._verbs.target_blocks import TargetBlocks
 from jaxlin.losses import Loss, as_loss, logistic
 from jaxlin.penalty import Penalty
 
@@ -55,7 +56,8 @@ class CrossValidation(Printed):
     """The fit to all rows at the best strength."""
     fold_scores: Float[Array, "F K *T"] | None
     fold_models: Linear | None
-    """Lanes `(F, K)` or `(F, K, T)`. Leave-one-out has neither of these two."""
+    """Lanes `(F, K)` or `(F, K, T)`. Leave-one-out has neither of these two, and
+    `fold_models=False` leaves this one out."""
     status: Int[Array, "K *T"]
     """The highest `Status` of the fits behind each score."""
 
@@ -85,6 +87,7 @@ def cross_validate(
     *,
     folds: Splits = 5,
     scoring: str | Scorer | None = None,
+    fold_models: bool = True,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
     penalty: Penalty | None = None,
@@ -107,7 +110,7 @@ def cross_validate(
     known = (*of_labels, NegLoss(loss)) if loss.labels else (NegLoss(loss), *REGRESSION)
     scorer = find_scorer(known[0] if scoring is None else scoring, known)
     family = loss_family("jaxlin.cross_validate", loss, data, fit_intercept, tol, max_steps)
-    return validate(family, data, C, folds, scorer)
+    return validate(family, data, C, folds, scorer, fold_models=fold_models)
 
 
 def loss_family(
@@ -125,11 +128,19 @@ def loss_family(
 
 
 def validate(
-    family: Family, data: Data, strengths: Any, folds: Any, scorer: Scorer, per_target: bool = False
+    family: Family,
+    data: Data,
+    strengths: Any,
+    folds: Any,
+    scorer: Scorer,
+    per_target: bool = False,
+    *,
+    fold_models: bool = True,
 ) -> CrossValidation:
     """`cross_validate` on checked data."""
     check_scorer(scorer, data, per_target=per_target)
-    found, fit = select(family, data, strengths, folds, scorer, per_target)
+    keep = checks.flag("fold_models", fold_models)
+    found, fit = select(family, data, strengths, folds, scorer, per_target, keep=keep)
     status = found.status_to_report(default_grid=strengths is None)
     warn_on_failure(status, found.trials.gap, family.caller)
     if folds is not None or strengths is None:
@@ -148,9 +159,19 @@ def validate(
 
 
 def select(
-    family: Family, data: Data, strengths: Any, folds: Any, scorer: Scorer, per_target: bool
+    family: Family,
+    data: Data,
+    strengths: Any,
+    folds: Any,
+    scorer: Scorer,
+    per_target: bool,
+    *,
+    keep: bool = True,
 ) -> tuple[Search, Fit]:
-    """The search over the grid, and the fit to all rows at the strength that it chose."""
+    """The search over the grid, and the fit to all rows at the strength that it chose.
+
+    Without `keep`, no trial holds on to its models.
+    """
     data = replace(data, X=resident(data.X))
     penalty, default = family.strength == "alpha", strengths is None
     if not default:
@@ -159,38 +180,42 @@ def select(
     else:
         grid = family.default_grid(data)
     ties: Ties = "largest" if penalty else "smallest"
+    apart = penalty and not keep and (per_target or scorer in REGRESSION)
+    blocks = TargetBlocks.of(data, grid, split=apart)
 
-    def run_fold(fold: Folds, grid: Any) -> Trial:
+    def run_fold(data: Data, fold: Folds, grid: Any) -> Trial:
         fit = family.solve(reweighted(data, fold.train), grid)
         # A user's scorer is promised every row.
         rows = (held_out if is_built_in(scorer) else reweighted)(data, fold.validation)
         scores = score_lanes(scorer, fit.model, rows, labels=family.labels, per_target=per_target)
-        return Trial(scores, fit.status, fit.gap, fit.model)
+        return Trial(scores, fit.status, fit.gap, fit.model if keep else None)
 
-    def leave_one_out(_: None, grid: Any) -> Trial:
+    def leave_one_out(data: Data, _: None, grid: Any) -> Trial:
         assert family.leave_one_out is not None
         fits, scores = family.leave_one_out(data, grid)
-        return Trial(rearrange(lambda scores: scores[0], scores), fits.status, fits.gap, fits)
+        scores = rearrange(lambda scores: scores[0], scores)
+        return Trial(scores, fits.status, fits.gap, fits if keep else None)
 
     if folds is None and family.leave_one_out is not None:
-        found = search(leave_one_out, [None], grid, ties=ties, grows=default)
-        return found, _pick(jax.tree.map(lambda leaf: leaf[0], found.trials.kept), found.best)
-    splits = make_folds(folds, data, stratified=family.labels or needs_labels(scorer))
-    # Taken in turn, the folds and the final fit share one compiled solver.
-    each = splits.each() if is_concrete(data, grid) else splits
-    found = search(run_fold, each, grid, ties=ties, grows=default)
-    return found, _refit(family, data, found)
+        found = search(partial(blocks.trial, leave_one_out), [None], grid, ties=ties, grows=default)
+        if keep:
+            return found, _pick(jax.tree.map(lambda leaf: leaf[0], found.trials.kept), found.best)
+    else:
+        splits = make_folds(folds, data, stratified=family.labels or needs_labels(scorer))
+        # Taken in turn, the folds and the final fit share one compiled solver.
+        each = splits.each() if is_concrete(data, grid) else splits
+        found = search(partial(blocks.trial, run_fold), each, grid, ties=ties, grows=default)
+    return found, blocks.fit(partial(_refit, family, found.strengths), found.best)
 
 
-def _refit(family: Family, data: Data, found: Search) -> Fit:
-    if runs_on_host(data, found.best):
-        needed, place = np.unique(found.best, return_inverse=True)
-        return _pick(family.solve(data, found.strengths[needed]), place.reshape(found.best.shape))
+def _refit(family: Family, grid: Any, data: Data, best: Any) -> Fit:
+    if runs_on_host(data, best):
+        return family.solve(data, grid[best][None])[0]
     # Weights and a grid of the folds' length reuse their program. Repeats take a step each.
-    data, grid = reweighted(data, np.ones(len(data.X), bool)), xp.asarray(found.strengths)
-    if found.best.ndim:
-        return _pick(family.solve(data, grid), found.best)
-    return family.solve(data, xp.full_like(grid, grid[found.best]))[0]
+    data, grid = reweighted(data, np.ones(len(data.X), bool)), xp.asarray(grid)
+    if best.ndim:
+        return _pick(family.solve(data, grid), best)
+    return family.solve(data, xp.full_like(grid, grid[best]))[0]
 
 
 def _pick(fits: Fit, best: Any) -> Fit:

@@ -15,8 +15,10 @@ from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.running import solver
 from jaxlin._core.data import Data
 
-Splits = int | float | tuple[ArrayLike, ArrayLike] | Iterable[tuple[ArrayLike, ArrayLike]]
-"""A number of folds, the share of the rows to hold out once, or `(train, validation)` pairs."""
+Splits = (
+    int | float | ArrayLike | tuple[ArrayLike, ArrayLike] | Iterable[tuple[ArrayLike, ArrayLike]]
+)
+"""A number of folds, a share to hold out once, a group label a row, or `(train, validation)`."""
 
 
 class Folds(NamedTuple):
@@ -32,7 +34,7 @@ class Folds(NamedTuple):
 def make_folds(folds: Any, data: Data, *, stratified: bool) -> Folds:
     rows = len(data.X)
     if not isinstance(folds, numbers.Number):
-        return _from_pairs(folds, rows)
+        return _from_groups(folds, rows) if _is_labels(folds) else _from_pairs(folds, rows)
     share = not isinstance(folds, numbers.Integral) and 0 < cast(float, folds) < 1
     if not share and not isinstance(folds, numbers.Integral):
         raise TypeError(
@@ -107,6 +109,34 @@ def shuffled_folds(rows: int, count: int, seed: int, classes: np.ndarray | None 
     return Folds(~validation, validation)
 
 
+def _is_labels(folds: Any) -> bool:
+    if isinstance(folds, list | tuple):
+        return bool(folds) and (np.isscalar(folds[0]) or folds[0] is None)
+    return getattr(folds, "ndim", 0) == 1 and (
+        checks.is_hidden(folds) or _is_labels(list(np.asarray(folds)[:1]))
+    )
+
+
+def _from_groups(labels: Any, rows: int) -> Folds:
+    """Each group is held out in turn, in the sorted order of their labels."""
+    if checks.is_hidden(labels):
+        raise TypeError("folds is traced, but sets the number of folds; pass a NumPy array.")
+    try:
+        groups, number = np.unique(np.asarray(labels), return_inverse=True)
+        missing = bool((groups != groups).any())
+    except TypeError:
+        missing = True
+    if missing:
+        raise ValueError("folds has missing group labels, or labels of mixed types; fill them in.")
+    if len(number) != rows or len(groups) < 2:
+        raise ValueError(
+            f"folds has {len(number)} labels of {len(groups)} groups; pass a label for each of the "
+            f"{rows} rows, with at least two groups, or (train, validation) pairs."
+        )
+    validation = number[None] == np.arange(len(groups))[:, None]
+    return Folds(~validation, validation)
+
+
 def _is_flat(part: Any) -> bool:
     """Whether this is a list of rows, and so not a pair of them."""
     if isinstance(part, list | tuple | range):
@@ -121,7 +151,7 @@ def _from_pairs(folds: Any, rows: int) -> Folds:
         pairs = [(train, validation) for train, validation in ([given] if alone else given)]
     except (TypeError, ValueError) as error:
         raise TypeError(
-            "folds must be a count, a share or (train, validation) index pairs; "
+            "folds must be a count, a share, group labels or (train, validation) index pairs; "
             "for a scikit-learn splitter, pass `splitter.split(X, y)`."
         ) from error
     if not pairs:

@@ -3,6 +3,7 @@
 A direction of variance `v` enters the fit as `C` passes `1 / v`, or as alpha falls below `n v`.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from jax import Array
@@ -10,12 +11,13 @@ from jax import Array
 from jaxlin._arrays import lapack
 from jaxlin._arrays.control import stop_gradient
 from jaxlin._arrays.namespace import answer_type, xp
-from jaxlin._arrays.precision import divide, epsilon, matmul
+from jaxlin._arrays.precision import divide, epsilon, matmul, sum_squares
 from jaxlin._arrays.running import solver
 from jaxlin._arrays.sharded import pick_rows
 from jaxlin._arrays.sparse import SparseMatrix
 from jaxlin._core.data import Data, by_target
 from jaxlin._core.design import Design, describe
+from jaxlin._engine.linear.kernel import over_scale
 from jaxlin._verbs.entry_grid import entry_grid
 from jaxlin._verbs.scoring import NegLoss, neg_mean_squared_error
 from jaxlin.losses import Loss, squared_error
@@ -123,7 +125,11 @@ def _spectrum(data: Data, intercept: bool) -> _Spectrum:
     design = describe(clean.X, weight, intercept=intercept)
     rounding = (epsilon(answer_type(weight.dtype)) * design.shift) ** 2
     varies = design.variance > xp.maximum(rounding, DUST * design.variance.sum())
-    variances = xp.where(varies, design.variance, 0)
+    if data.penalty is not None and data.penalty.scale is not None:
+        # A scale acts as a change of the column's unit, and no strength moves a free column.
+        design = replace(design, scale=stop_gradient(data.penalty.scale))
+        varies &= design.penalty[: design.features] > 0
+    variances = xp.where(varies, over_scale(design.variance, design.scale), 0)
     total = xp.where(varies.any(), variances.sum(), 1)
     logs = xp.log(xp.where(varies, variances, 1))
     typical = xp.exp(divide(logs.sum(), varies.sum(dtype=logs.dtype)))
@@ -156,4 +162,4 @@ def _directions(design: Design, weight: Array, varies: Array) -> Array:
     real = (
         spreads > DATA_ROUNDINGS * rounding + WORKING_ROUNDINGS * epsilon(share.dtype) * spreads[0]
     )
-    return xp.where(real, divide(spreads**2, xp.sum(axes**2, axis=1)), 0)
+    return xp.where(real, divide(spreads**2, sum_squares(axes, design.scale)), 0)

@@ -157,6 +157,23 @@ def r2(scores: Array, y: Array, weight: Array) -> Array:
     return (1 - divide(error, spread, xp.sign(error))).mean(axis=-1)
 
 
+def correlation(scores: Array, y: Array, weight: Array) -> Array:
+    """Pearson's, and 0 where the target or the predictions are constant."""
+
+    def centred(values: Array) -> Array:
+        # Measured from one of its values, a constant is exactly zero.
+        first = xp.take_along_axis(values, weight.argmax(axis=-1, keepdims=True), axis=-1)
+        moved = _error(first, values, weight)
+        return moved - _mean(moved, weight)[..., None]
+
+    def length(values: Array) -> Array:
+        squares = _mean(values**2, weight)
+        return xp.sqrt(xp.where(squares == 0, 1, squares))
+
+    scores, y = centred(scores), centred(y)
+    return (_mean(scores * y, weight) / length(scores) / length(y)).mean(axis=-1)
+
+
 @dataclass(frozen=True)
 class NegLoss:
     """Minus the mean of any loss."""
@@ -174,7 +191,13 @@ class NegLoss:
 CLASSIFICATION = (accuracy, balanced_accuracy, roc_auc, neg_hinge)
 LOGISTIC = (accuracy, balanced_accuracy, roc_auc, neg_log_loss)
 SOFTMAX = (accuracy, balanced_accuracy, roc_auc, neg_softmax_log_loss)
-REGRESSION = (neg_mean_squared_error, neg_root_mean_squared_error, neg_mean_absolute_error, r2)
+REGRESSION = (
+    neg_mean_squared_error,
+    neg_root_mean_squared_error,
+    neg_mean_absolute_error,
+    r2,
+    correlation,
+)
 
 
 def needs_labels(scorer: Scorer) -> bool:

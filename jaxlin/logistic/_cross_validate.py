@@ -22,6 +22,7 @@ def cross_validate(
     *,
     folds: Splits = 5,
     scoring: str | Scorer = "accuracy",
+    fold_models: bool = True,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
     penalty: Penalty | None = None,
@@ -38,4 +39,4 @@ def cross_validate(
     scorer = find_scorer(scoring, LOGISTIC if named == losses.logistic else SOFTMAX)
     data = check_data(X, y, sample_weight, labels=True, penalty=penalty)
     family = loss_family("logistic.cross_validate", named, data, fit_intercept, tol, max_steps)
-    return validate(family, data, C, folds, scorer)
+    return validate(family, data, C, folds, scorer, fold_models=fold_models)

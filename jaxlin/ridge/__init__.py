@@ -1,4 +1,4 @@
-"""Least squares and ridge: `Σ sᵢ (yᵢ - f(xᵢ))² + alpha ‖w‖²`.
+"""Least squares and ridge: `Σ sᵢ (yᵢ - f(xᵢ))² + alpha R(w)`, by default with `‖w‖²`.
 
 `alpha` is scikit-learn's, and 0 gives least squares. The bias is not penalised.
 """

@@ -1,23 +1,19 @@
 """Choose ridge's alpha on held-out rows."""
 
-from collections.abc import Iterable
-
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxlin._arrays import checks
-from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.data import Data, check_data
 from jaxlin._core.mesh import on_mesh
 from jaxlin._verbs.cross_validate import CrossValidation, Family, validate
+from jaxlin._verbs.folds import Splits
 from jaxlin._verbs.grid import default_alpha
 from jaxlin._verbs.scoring import REGRESSION, Scorer, find_scorer
-from jaxlin.ridge._fit import (
-    MAX_STEPS,
-    solve,
-)
-from jaxlin.ridge._leave_one_out import score_left_out
+from jaxlin.penalty import Penalty
+from jaxlin.ridge._fit import MAX_STEPS, solve
+from jaxlin.ridge._leave_one_out import check_left_out, score_left_out
 
 
 @on_mesh
@@ -26,24 +22,27 @@ def cross_validate(
     y: Float[ArrayLike, "n *T"],
     alpha: Float[ArrayLike, " K"] | None = None,
     *,
-    folds: int | Iterable[tuple[ArrayLike, ArrayLike]] | None = None,
+    folds: Splits | None = None,
     scoring: str | Scorer = "neg_mean_squared_error",
     per_target: bool = False,
+    fold_models: bool = True,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
+    penalty: Penalty | None = None,
     tol: float | None = None,
 ) -> CrossValidation:
     """Score each `alpha` on held-out rows, and return the best one's fit to all rows.
 
     `alpha=None` picks a grid that follows the data's scale. `folds` is None for leave-one-out in
-    closed form, a number of folds cut in the rows' order, or `(train, validation)` index pairs.
-    `scoring` is "neg_mean_squared_error", "neg_root_mean_squared_error",
-    "neg_mean_absolute_error", "r2" or a JAX function of `(scores, y, weight)`. `per_target` chooses
-    an alpha for each column of `y`.
+    closed form, or as in `svm.cross_validate`, without the strata. `scoring` is
+    "neg_mean_squared_error", "neg_root_mean_squared_error", "neg_mean_absolute_error", "r2",
+    "correlation" or a JAX function of `(scores, y, weight)`. `per_target` chooses an alpha for each
+    column of `y`. With `fold_models=False` only the final models are kept, and the targets are
+    taken a block at a time, so that very many fit in memory.
 
-    The scores are differentiable in `X`, `y`, `alpha` and `sample_weight`.
+    The scores are differentiable in `X`, `y`, `alpha`, `sample_weight` and `penalty`.
     """
-    data = check_data(X, y, sample_weight, labels=False)
+    data = check_data(X, y, sample_weight, labels=False, penalty=penalty, zero_scale=True)
     intercept, scorer = (
         checks.flag("fit_intercept", fit_intercept),
         find_scorer(scoring, REGRESSION),
@@ -51,10 +50,10 @@ def cross_validate(
     per_target = checks.flag("per_target", per_target) and data.y.ndim == 2
     if len(data.X) < 2:
         raise ValueError("X has 1 sample; cross-validation needs at least two rows.")
-    if folds is None and is_matrix_free(data.X):
-        raise ValueError(f"X has shape {data.X.shape}, too large for leave-one-out; pass folds=5.")
+    if folds is None:
+        check_left_out(data)
     family = ridge_family(data, intercept, scorer, per_target, tol)
-    return validate(family, data, alpha, folds, scorer, per_target)
+    return validate(family, data, alpha, folds, scorer, per_target, fold_models=fold_models)
 
 
 def ridge_family(

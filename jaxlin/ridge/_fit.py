@@ -15,6 +15,8 @@ from jaxlin._arrays.control import stop_gradient
 from jaxlin._arrays.matrix import as_matrix
 from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.running import rearrange, run_on_host, runs_on_host, solver
+from jaxlin._arrays.sharded import entries
+from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.data import (
     Data,
     Targets,
@@ -28,9 +30,11 @@ from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Tree
 from jaxlin._core.result import Fit, Status, first_status, void_unless, warn_on_failure
 from jaxlin._engine.derivatives import plain_unless_differentiated
+from jaxlin._engine.linear.factor import by_lane
 from jaxlin._engine.ridge.derivatives import differentiable_solution, is_differentiated
 from jaxlin._engine.ridge.least_squares import Solution
 from jaxlin._engine.ridge.task import Task
+from jaxlin.penalty import Penalty, refuse_selection
 from jaxlin.ridge._lasso import solve_lasso
 
 # Each refinement gains at least two digits, and most fits take two steps.
@@ -45,18 +49,22 @@ def fit(
     *,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
+    penalty: Penalty | None = None,
     tol: float | None = None,
     max_steps: int = MAX_STEPS,
 ) -> Fit:
     """The optimum of `ridge.objective`, with the rank of the centred `X` and a gap.
 
     A 1-D `alpha` adds a lane axis K, and `y` of shape `(n, T)` an axis T after it; all lanes share
-    one factorisation. At `alpha = 0` with dependent columns, `w` has the least norm.
+    one factorisation. An `alpha` of shape `(K, T)` gives each target its own. At `alpha = 0` with
+    dependent columns, `w` has the least penalty. A `penalty.scale` of 0 leaves a column free.
 
-    The model and the objective are differentiable in `X`, `y`, `alpha` and `sample_weight`.
+    The model and the objective are differentiable in `X`, `y`, `alpha`, `sample_weight` and
+    `penalty`.
     """
-    data = check_data(X, y, sample_weight, labels=False)
-    strength = check_strength("alpha", alpha, data.X.dtype, zero_allowed=True)
+    data = check_data(X, y, sample_weight, labels=False, penalty=penalty, zero_scale=True)
+    targets = data.y.shape[1:]
+    strength = check_strength("alpha", alpha, data.X.dtype, zero_allowed=True, targets=targets)
     limits = checks.tolerance(tol, data.X.dtype), np.int32(checks.count("max_steps", max_steps))
     result = solve(checks.flag("fit_intercept", fit_intercept), data, strength, *limits)
     warn_on_failure(result.status, result.gap, "ridge.fit")
@@ -69,31 +77,52 @@ def is_unique(
     *,
     sample_weight: Float[ArrayLike, " n"] | None = None,
     fit_intercept: bool = True,
+    penalty: Penalty | None = None,
 ) -> Bool[Array, "*K"]:
     """Whether the Hessian is positive definite, so that the optimum is unique."""
     X = as_matrix(X)
     y = np.zeros(X.shape[:1], np.float32)
-    result = fit(X, y, alpha, sample_weight=sample_weight, fit_intercept=fit_intercept)
-    if result.rank is None:
+    data = check_data(X, y, sample_weight, labels=False, penalty=penalty, zero_scale=True)
+    refuse_selection(data.penalty, "ridge.is_unique", "It tests the Hessian, which they leave out.")
+    if is_matrix_free(data.X):
         raise ValueError(f"X has shape {X.shape}, too large for its rank to be found.")
-    parts = result.converged, result.strength, result.rank
-    return rearrange(lambda done, alpha, rank: done & ((alpha > 0) | (rank == X.shape[1])), *parts)
+    options = {"sample_weight": sample_weight, "fit_intercept": fit_intercept}
+    result, held = fit(X, y, alpha, penalty=penalty, **options), True
+    if data.penalty is not None:
+        # A penalty holds every direction, unless the columns that it leaves free are dependent.
+        free = rearrange(lambda scale: scale == 0, data.penalty.scale)
+        alone = fit(rearrange(lambda X, free: X * free[None], entries(data.X), free), y, **options)
+        held = rearrange(lambda rank, free: rank == free.sum(), alone.rank, free)
+
+    def unique(done: Array, alpha: Array, rank: Array, held: Array) -> Array:
+        return done & xp.where(alpha > 0, held, rank == X.shape[1])
+
+    return rearrange(unique, result.converged, result.strength, result.rank, held)
 
 
-def by_weighting(targets: Targets, work: Callable[[Array, Array, Array], Tree]) -> Tree:
-    """Call `work(y, weight, valid)` on each group of targets that share their weights."""
-    if targets.weight.ndim == 1:
-        return work(targets.y, targets.weight, targets.valid)
+def by_weighting(targets: Targets, alpha: Array, work: Callable[..., Tree]) -> Tree:
+    """Call `work(y, weight, valid, alpha)` on each group of targets that one solver can take."""
+    if targets.weight.ndim == 1 and (alpha.ndim < 2 or not is_matrix_free(targets.X)):
+        return work(targets.y, targets.weight, targets.valid, alpha)
 
-    def alone(y: Array, weight: Array, valid: Array) -> Tree:
-        return jax.tree.map(lambda leaf: leaf[:, 0], work(y[None], weight, valid[None]))
+    def alone(y: Array, weight: Array, valid: Array, own: Array | None) -> Tree:
+        found = work(y[None], weight, valid[None], alpha if own is None else own)
+        return jax.tree.map(lambda leaf: leaf[:, 0], found)
 
-    return targets.map(alone, at_once=1)
+    return targets.map(alone, alpha if alpha.ndim == 2 else None, at_once=1)
+
+
+def usable_scale(targets: Targets, penalty: Penalty | None) -> tuple[Targets, Array | None]:
+    """The penalty's scale. If a traced one is bad, ones stand in, and no target is valid."""
+    if penalty is None:
+        return targets, None
+    good = in_range(penalty.scale, zero_allowed=True).all()
+    return targets._replace(valid=targets.valid & good), xp.where(good, penalty.scale, 1)
 
 
 def usable_alpha(alpha: Array) -> Array:
     """The grid, with a good value in place of each bad one, so that no other lane notices."""
-    grid = alpha.reshape(-1)
+    grid = xp.atleast_1d(alpha)
     good = in_range(grid, zero_allowed=True)
     return xp.where(good, grid, stop_gradient(xp.where(good, grid, 0).max()))
 
@@ -121,8 +150,8 @@ def settled(function: Callable[..., Tree], *arguments: Any) -> Tree:
 
 @solver(0)
 def _solve(intercept: bool, data: Data, alpha: Array, tol: Array, max_steps: Array) -> Fit:
-    targets = by_target(data, labels=False)
-    make = partial(Task, intercept, tol=tol, max_steps=max_steps)
+    targets, scale = usable_scale(by_target(data, labels=False), data.penalty)
+    make = partial(Task, intercept, tol=tol, max_steps=max_steps, scale=scale)
     attached = partial(differentiable_solution, weighted=data.weight is not None)
     solution = solve_tasks(make, attached, targets, alpha)
     fit = report(solution, targets, alpha, tol, solution.steps >= max_steps)
@@ -133,21 +162,22 @@ def solve_tasks(
     make: Callable[..., Task], attached: Callable[..., Solution], targets: Targets, alpha: Array
 ) -> Solution:
     """Solve a task for each weighting; under differentiation, by `attached(task, wanted, by_X)`."""
-    good, by_X = in_range(alpha.reshape(-1, 1), zero_allowed=True), is_differentiated(targets.X)
+    by_X = is_differentiated(targets.X)
 
-    def solve_group(y: Array, weight: Array, valid: Array) -> Solution:
+    def solve_group(y: Array, weight: Array, valid: Array, alpha: Array) -> Solution:
+        good = in_range(by_lane(alpha), zero_allowed=True)
         task = make(alpha=usable_alpha(alpha), X=targets.X, y=y, weight=weight)
         return plain_unless_differentiated(
             lambda task, wanted, _: task.solve(wanted), attached, task, good & valid[None], by_X
         )
 
-    return by_weighting(targets, solve_group)
+    return by_weighting(targets, alpha, solve_group)
 
 
 def report(
     solution: Solution, targets: Targets, alpha: Array, tol: Array, exhausted: Array, **extra: Any
 ) -> Fit:
-    strength = xp.broadcast_to(alpha.reshape(-1, 1), solution.gap.shape)
+    strength = xp.broadcast_to(by_lane(alpha), solution.gap.shape)
     status = first_status(
         ((solution.gap <= tol) & solution.accurate, Status.CONVERGED),
         (exhausted, Status.MAX_STEPS),

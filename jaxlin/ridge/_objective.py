@@ -14,6 +14,7 @@ from jaxlin._core.model import Linear
 from jaxlin._verbs import scoring
 from jaxlin._verbs.evaluation import check_call, line_up
 from jaxlin._verbs.selection import score_lanes
+from jaxlin.penalty import Penalty
 
 
 @on_mesh
@@ -24,9 +25,11 @@ def objective(
     alpha: Float[ArrayLike, "*K"] = 0.0,
     *,
     sample_weight: ArrayLike | None = None,
+    penalty: Penalty | None = None,
 ) -> Float[Array, "*lanes"]:
-    """The weighted sum of squared errors, plus `alpha ‖w‖²`."""
-    return _derivative(0, *check_call(model, X, y, sample_weight, alpha, labels=False))
+    """The weighted sum of squared errors, plus `alpha R(w)`. `alpha` may be `(K, T)`."""
+    checked = check_call(model, X, y, sample_weight, alpha, labels=False, penalty=penalty)
+    return _derivative(0, *checked)
 
 
 @on_mesh
@@ -37,9 +40,11 @@ def gradient(
     alpha: Float[ArrayLike, "*K"] = 0.0,
     *,
     sample_weight: ArrayLike | None = None,
+    penalty: Penalty | None = None,
 ) -> Linear:
-    """`2 X̂ᵀ S (X̂ ŵ - y) + 2 alpha (w; 0)`, where `X̂ = [X, 1]` and `ŵ = (w; b)`."""
-    return _derivative(1, *check_call(model, X, y, sample_weight, alpha, labels=False))
+    """`2 X̂ᵀ S (X̂ ŵ - y) + alpha (∇R; 0)`, where `X̂ = [X, 1]` and `ŵ = (w; b)`."""
+    checked = check_call(model, X, y, sample_weight, alpha, labels=False, penalty=penalty)
+    return _derivative(1, *checked)
 
 
 @on_mesh
@@ -50,9 +55,11 @@ def hessian(
     alpha: Float[ArrayLike, "*K"] = 0.0,
     *,
     sample_weight: ArrayLike | None = None,
+    penalty: Penalty | None = None,
 ) -> Float[Array, "*lanes d+1 d+1"]:
-    """`2 X̂ᵀ S X̂ + 2 alpha diag(1, ..., 1, 0)`. `is_unique` says if it is positive definite."""
-    return _derivative(2, *check_call(model, X, y, sample_weight, alpha, labels=False))
+    """`2 X̂ᵀ S X̂ + alpha diag(∇²R, 0)`. `is_unique` says if it is positive definite."""
+    checked = check_call(model, X, y, sample_weight, alpha, labels=False, penalty=penalty)
+    return _derivative(2, *checked)
 
 
 @solver(0)

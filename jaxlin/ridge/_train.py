@@ -16,7 +16,6 @@ from jaxlin._arrays import checks
 from jaxlin._arrays.lazy import optax
 from jaxlin._arrays.precision import divide, least_gap
 from jaxlin._arrays.running import compiled
-from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.data import Data, by_target, check_data, check_init, check_strength, shape_lanes
 from jaxlin._core.design import describe
 from jaxlin._core.mesh import on_mesh
@@ -26,11 +25,12 @@ from jaxlin._engine.derivatives import refuse_derivative
 from jaxlin._engine.linear.iterative import least_curvature
 from jaxlin._engine.linear.whitening import Whitening
 from jaxlin._engine.optax_loop import Run
-from jaxlin._engine.ridge.gradient_gap import Curvature
+from jaxlin._engine.ridge.gradient_gap import Curvature, is_factorised
 from jaxlin._engine.ridge.least_squares import Solution
 from jaxlin._engine.ridge.system import centre
 from jaxlin._verbs.training import DEFAULT_STEPS, DEFAULT_TOL, LinearLane, Recipe, check_recipe
-from jaxlin.ridge._fit import report, usable_alpha
+from jaxlin.penalty import Penalty, refuse_selection
+from jaxlin.ridge._fit import report, usable_alpha, usable_scale
 
 # The default recipe stops within this share of the tolerance, which leaves room for rounding.
 GAP_SHARE = 0.1
@@ -44,6 +44,7 @@ def train(
     *,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
+    penalty: Penalty | None = None,
     optimizer: optax.GradientTransformation | None = None,
     steps: int = DEFAULT_STEPS,
     tol: float = DEFAULT_TOL,
@@ -60,7 +61,8 @@ def train(
     Your own `optimizer` takes all `steps`, on the centred and whitened problem unless
     `precondition=False`, and its best iterate is returned. `batch_size` and `key` draw minibatches.
     """
-    data = check_data(X, y, sample_weight, labels=False)
+    data = check_data(X, y, sample_weight, labels=False, penalty=penalty, zero_scale=True)
+    refuse_selection(data.penalty, "ridge.train", "Use `ridge.fit`, whose zeros are exact.")
     strength = check_strength("alpha", alpha, data.X.dtype, zero_allowed=True)
     recipe, key = check_recipe(optimizer, steps, batch_size, key, precondition, len(data.X))
     start = None if init is None else check_init(init, data, strength)
@@ -87,16 +89,17 @@ def _sweep(
     tol: Array,
     key: Array | None,
 ) -> Fit:
-    targets, grid = by_target(data, labels=False), usable_alpha(alpha)
+    targets, scales = usable_scale(by_target(data, labels=False), data.penalty)
+    grid = usable_alpha(alpha)
     stops_early = recipe.optimizer is None and recipe.batch_size is None
-    if stops_early and recipe.precondition and not is_matrix_free(data.X):
+    if stops_early and recipe.precondition and is_factorised(data.X, scales):
         recipe = replace(recipe, optimizer=optax.sgd(1.0))
 
     def train_target(
         y: Array, weight: Array, _: Array, start: Linear | None
     ) -> tuple[Solution, Array, Array]:
-        design, total = describe(targets.X, weight, intercept=intercept), weight.sum()
-        curvature = Curvature.of(design, weight, grid)
+        design = replace(describe(targets.X, weight, intercept=intercept), scale=scales)
+        curvature, total = Curvature.of(design, weight, grid), weight.sum()
         centred, level, spread, floor = (
             part[0] for part in centre(y[None], weight, intercept=intercept)
         )

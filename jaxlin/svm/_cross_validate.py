@@ -26,6 +26,7 @@ def cross_validate(
     *,
     folds: Splits = 5,
     scoring: str | Scorer = "accuracy",
+    fold_models: bool = True,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
     penalty: Penalty | None = None,
@@ -36,10 +37,11 @@ def cross_validate(
     """Score exact fits for each `C` on held-out rows, and refit the best on all rows.
 
     `C=None` picks a grid that follows the data's scale. `folds` is a number of stratified folds,
-    cut in the rows' order; a share such as 0.2, which holds out the end of each class once; or one
-    or more `(train, validation)` pairs of indices or masks. `scoring` is "accuracy",
-    "balanced_accuracy", "top_5_accuracy" or the like, "roc_auc", "neg_hinge" or a JAX function of
-    `(scores, y, weight)`.
+    cut in the rows' order; a share such as 0.2, which holds out the end of each class once; one or
+    more `(train, validation)` pairs of indices or masks; or a group label for each row, which holds
+    out each group in turn. `scoring` is "accuracy", "balanced_accuracy", "top_5_accuracy" or the
+    like, "roc_auc", "neg_hinge" or a JAX function of `(scores, y, weight)`. With
+    `fold_models=False` the folds' models are not kept.
 
     The default `loss` is the hinge, or the squared hinge where `y` has three columns or more.
     """
@@ -48,4 +50,6 @@ def cross_validate(
     family = loss_family(
         "svm.cross_validate", named_loss(loss), data, fit_intercept, tol, max_steps
     )
-    return validate(family, data, C, folds, find_scorer(scoring, CLASSIFICATION))
+    return validate(
+        family, data, C, folds, find_scorer(scoring, CLASSIFICATION), fold_models=fold_models
+    )

@@ -48,7 +48,7 @@ class Gram(NamedTuple):
     """From `T` to the Gram matrix of `Z Tᵀ`, computed from the rows."""
     penalty: Array
     metric: Array
-    """The norm that solutions minimise along the null space: `penalty`, but 0 for the bias alone."""
+    """What solutions minimise along the null space: like `penalty`, but 0 for the bias alone."""
     noise: Array
     """The squared length that the rounding of the input alone may give each column."""
     cancelled: Array | float = 0.0
@@ -131,7 +131,7 @@ class Factor(NamedTuple):
 
 def by_lane(alpha: Array) -> Array:
     """`(K, 1)` for alphas that the targets share, or `(K, T)`."""
-    return alpha.reshape(len(alpha), -1)
+    return alpha if alpha.ndim == 2 else alpha.reshape(-1, 1)
 
 
 def cholesky_factor(gram: Gram, alpha: Array, jitter: float = 0.0) -> Factor:

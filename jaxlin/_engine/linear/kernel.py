@@ -110,7 +110,7 @@ class CentredRows(NamedTuple):
         return over_scale(sums, self.design.scale)
 
     def complete(self, w: Array, target: Array) -> tuple[Array, Array]:
-        """What the unpenalised columns add to `w` to fit `target`, and the squares that it saves."""
+        """What the unpenalised columns add to `w` to fit `target`, and the squares it saves."""
         assert self.free is not None
         parts = inner(self.whole.centre(target) - self.whole.scores(w), self.free.basis)
         return matmul(parts, self.free.inverse), sum_squares(parts)
@@ -127,13 +127,23 @@ class CentredRows(NamedTuple):
         matrix = products * xp.outer(root, root) + (xp.outer(unit, half) + xp.outer(half, unit))
         lost, fillers = xp.maximum(-2 * unit * half, 0), filler[None]
         if self.free is not None:
-            before, matrix = diagonal(matrix), self.free.project_out(self.free.project_out(matrix).T)
+            before, matrix = (
+                diagonal(matrix),
+                self.free.project_out(self.free.project_out(matrix).T),
+            )
             lost += xp.maximum(before - diagonal(matrix), 0)
             spanned = self.free.basis * xp.sqrt(xp.where(typical > 0, typical, 1))
-            matrix, fillers = matrix + matmul(spanned.T, spanned), xp.concatenate([fillers, spanned])
+            matrix, fillers = (
+                matrix + matmul(spanned.T, spanned),
+                xp.concatenate([fillers, spanned]),
+            )
 
         def through(transform: Array) -> Array:
-            rows, extra, scale = self.combine(transform), inner(transform, fillers), self.design.scale
+            rows, extra, scale = (
+                self.combine(transform),
+                inner(transform, fillers),
+                self.design.scale,
+            )
             rows = rows if scale is None else rows * xp.sqrt(scale)[None]
             return inner(rows, rows) + inner(extra, extra)
 
@@ -145,5 +155,8 @@ def centred_rows(design: Design, weight: Array, kernel: Kernel | None) -> Centre
     share = weight / weight.sum() * float(design.intercept)
     copy = None if kernel is None else kernel.rows
     offset = design.combine(share) if copy is None else combine_rows(share, copy)
-    roots, free = (xp.sqrt(weight), offset[: design.features], xp.sqrt(share)), free_columns(design, weight)
+    roots, free = (
+        (xp.sqrt(weight), offset[: design.features], xp.sqrt(share)),
+        free_columns(design, weight),
+    )
     return CentredRows(design, kernel, *roots, free)

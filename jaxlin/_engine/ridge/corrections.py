@@ -191,7 +191,9 @@ def _iterative_correction(
     w = theta[..., : design.features]
     objective = sum_squares(residual, system.weight) + alpha * sum_squares(w, design.scale)
     if rows is None:
-        unmet = design.combine(weight * residual) - alpha[..., None] * (theta * design.penalty[None, None])
+        unmet = design.combine(weight * residual) - alpha[..., None] * (
+            theta * design.penalty[None, None]
+        )
         least = least_curvature(design, system.weight, system.alpha)
         gain = xp.sum(unmet**2 / least[:, None], axis=-1)
         slack = (unmet[..., : design.features] * divide(1, alpha)[..., None]) ** 2

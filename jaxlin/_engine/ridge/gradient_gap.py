@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from jax import Array
 
+from jaxlin._arrays.matrix import Matrix
 from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import divide, epsilon, inner, rsqrt, sum_squares
 from jaxlin._arrays.sparse import DENSE_SIDE, is_matrix_free
@@ -21,6 +22,11 @@ from jaxlin._engine.linear.whitening import Whitening, diagonal_curvature
 from jaxlin._engine.ridge.least_squares import SAFETY
 
 
+def is_factorised(X: Matrix, scale: Array | None) -> bool:
+    """With scales, the optimum of wide data is outside the rows' span, so all columns count."""
+    return not is_matrix_free(X) and (scale is None or not is_wide(X) or X.shape[1] <= DENSE_SIDE)
+
+
 class Curvature(NamedTuple):
     design: Design
     weight: Array
@@ -30,12 +36,10 @@ class Curvature(NamedTuple):
 
     @classmethod
     def of(cls, design: Design, weight: Array, alpha: Array) -> "Curvature":
-        # The rows' span holds the optimum only if all columns have the same penalty.
-        scaled = design.scale is not None
-        if is_matrix_free(design.X) or (scaled and is_wide(design.X) and design.features > DENSE_SIDE):
+        if not is_factorised(design.X, design.scale):
             factor = iterative_factor(design, weight, None, alpha.min(), quick=False)
             return cls(design, weight, alpha, RowSpace(design, None), factor)
-        space = RowSpace(design, None) if scaled else row_space(design, weight)
+        space = row_space(design, weight) if design.scale is None else RowSpace(design, None)
         gram = column_gram(space.design, weight)
         return cls(design, weight, alpha, space, factorise(gram, alpha.min(), many=len(alpha) > 1))
 

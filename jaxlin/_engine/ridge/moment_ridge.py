@@ -80,6 +80,8 @@ class MomentRidge(Attempts):
         reference = xp.maximum(objective, y.floor[None])
         shares = solution.gap, divide(moved, reference), divide(turned + hidden, reference)
         gap = sum(map(xp.sqrt, shares)) ** 2
-        distance = softness * (moved + turned) / design.width + system.stretch * divide(hidden, alpha)
+        distance = softness * (moved + turned) / design.width + system.stretch * divide(
+            hidden, alpha
+        )
         accurate = solution.accurate & is_accurate(system, y, solution.model, distance)
         return solution._replace(gap=xp.where(gap <= 1, gap, 1), accurate=accurate)

@@ -106,7 +106,9 @@ def _search(system: System, theta: Array, level: Array, objective: Array, lanes:
         keep = (
             NEGLIGIBLE * epsilon(dtype) * objective[k, t] / (W_TOLERANCE / 4) ** 2 / (exact @ exact)
         )
-        penalty = np.sqrt(alpha[k, t] * design.penalty[free, None] + keep) * np.eye(len(free), len(wanted))
+        penalty = np.sqrt(alpha[k, t] * design.penalty[free, None] + keep) * np.eye(
+            len(free), len(wanted)
+        )
         start = rounded(wanted)
         unit = np.spacing(abs(start).astype(dtype)).astype(float)
         steps = _nearest_integers(np.concatenate([root, penalty]) * unit, (wanted - start) / unit)

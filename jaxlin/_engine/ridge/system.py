@@ -113,7 +113,9 @@ class System:
         assert gram is not None
         noise = gram.noise + (RANK_ROUNDINGS * eps / 2) ** 2 * gram.squares
         if self.rows is not None:
-            noise += self.weight * over_scale((eps * self.design.shift) ** 2, self.design.scale).sum()
+            noise += (
+                self.weight * over_scale((eps * self.design.shift) ** 2, self.design.scale).sum()
+            )
         return noise
 
     def with_noise(self, noise: Array) -> "System":
