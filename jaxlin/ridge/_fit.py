@@ -86,7 +86,7 @@ def is_unique(
     refuse_selection(data.penalty, "ridge.is_unique", "It tests the Hessian, which they leave out.")
     if is_matrix_free(data.X):
         raise ValueError(f"X has shape {X.shape}, too large for its rank to be found.")
-    options = {"sample_weight": sample_weight, "fit_intercept": fit_intercept}
+    options: dict[str, Any] = {"sample_weight": sample_weight, "fit_intercept": fit_intercept}
     result, held = fit(X, y, alpha, penalty=penalty, **options), True
     if data.penalty is not None:
         # A penalty holds every direction, unless the columns that it leaves free are dependent.
@@ -100,16 +100,18 @@ def is_unique(
     return rearrange(unique, result.converged, result.strength, result.rank, held)
 
 
-def by_weighting(targets: Targets, alpha: Array, work: Callable[..., Tree]) -> Tree:
-    """Call `work(y, weight, valid, alpha)` on each group of targets that one solver can take."""
-    if targets.weight.ndim == 1 and (alpha.ndim < 2 or not is_matrix_free(targets.X)):
-        return work(targets.y, targets.weight, targets.valid, alpha)
+def by_weighting(targets: Targets, work: Callable[..., Tree], *alpha: Array) -> Tree:
+    """Call `work(y, weight, valid, *alpha)` on each group of targets that share a system.
 
-    def alone(y: Array, weight: Array, valid: Array, own: Array | None) -> Tree:
-        found = work(y[None], weight, valid[None], alpha if own is None else own)
-        return jax.tree.map(lambda leaf: leaf[:, 0], found)
+    An `alpha` is `(K, T)`. Only a factorisation can serve several targets with their own.
+    """
+    if targets.weight.ndim == 1 and not (alpha and is_matrix_free(targets.X)):
+        return work(targets.y, targets.weight, targets.valid, *alpha)
 
-    return targets.map(alone, alpha if alpha.ndim == 2 else None, at_once=1)
+    def alone(y: Array, weight: Array, valid: Array, *own: Array) -> Tree:
+        return jax.tree.map(lambda leaf: leaf[:, 0], work(y[None], weight, valid[None], *own))
+
+    return targets.map(alone, *alpha, at_once=1)
 
 
 def usable_scale(targets: Targets, penalty: Penalty | None) -> tuple[Targets, Array | None]:
@@ -164,14 +166,14 @@ def solve_tasks(
     """Solve a task for each weighting; under differentiation, by `attached(task, wanted, by_X)`."""
     by_X = is_differentiated(targets.X)
 
-    def solve_group(y: Array, weight: Array, valid: Array, alpha: Array) -> Solution:
+    def solve_group(y: Array, weight: Array, valid: Array, alpha: Array = alpha) -> Solution:
         good = in_range(by_lane(alpha), zero_allowed=True)
         task = make(alpha=usable_alpha(alpha), X=targets.X, y=y, weight=weight)
         return plain_unless_differentiated(
             lambda task, wanted, _: task.solve(wanted), attached, task, good & valid[None], by_X
         )
 
-    return by_weighting(targets, alpha, solve_group)
+    return by_weighting(targets, solve_group, *[alpha] * (alpha.ndim == 2))
 
 
 def report(

@@ -263,7 +263,7 @@ def test_leave_one_out_without_keeping_models(monkeypatch):
 
 
 def test_a_constant_has_no_correlation_and_other_families_take_groups():
-    X, Y, _ = problem((12, 3))
+    X = problem((12, 3))[0]
     run = np.arange(12) // 4
     found = ridge.cross_validate(X, np.full(12, 0.1), [1], folds=run, scoring="correlation")
     assert found.scores == 0
