@@ -1,4 +1,4 @@
-"""Check the SVM and ridge against independent answers, on seeded hard problems.
+"""Check each family against independent answers, on seeded hard problems.
 
 The run fails on a hang, an error, a NaN, a false gap, a converged lane whose `w` or derivative is
 over 1% off, a wrong leave-one-out score, or too small a share of converged lanes. Tune on the

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import stress
-from references import close, ridge_solution, svm_qp
+from references import close, logistic_solution, ridge_solution, svm_qp
 from stressing import judge
 from stressing.answers import Estimate, answers_of
 from stressing.calls import Setting, call
@@ -24,6 +24,7 @@ FLOAT64 = Setting("float64")
     ("family", "name", "kind", "mode"),
     [
         *(("svm", "fit", kind, "plain") for kind in (TALL, WIDE, SQUARED)),
+        *(("logistic", "fit", kind, "plain") for kind in (TALL, WIDE)),
         *(
             ("ridge", name, kind, "plain")
             for name in ("fit", "stream", "leave-one-out")
@@ -54,11 +55,13 @@ def independent_w(problem, strength, scales=1, weights=1):
     X, y, weight = problem.X * scales, problem.y, problem.weight * weights
     if problem.family == "ridge":
         return ridge_solution(X, y, strength, weight)[0]
+    if problem.family == "logistic":
+        return logistic_solution(X, y, strength, weight)[0]
     return svm_qp(X, y, strength, weight, problem.kind.squared)[0]
 
 
 @pytest.mark.parametrize(
-    ("family", "seed"), [("svm", EASY), ("svm", EASY_SQUARED), ("ridge", EASY)]
+    ("family", "seed"), [("svm", EASY), ("svm", EASY_SQUARED), ("ridge", EASY), ("logistic", EASY)]
 )
 def test_the_answers_agree_with_clarabel_and_an_svd(family, seed):
     problem, step = problem_of(family, seed), 1e-4

@@ -36,6 +36,9 @@ from jaxlin._core.model import Linear, Tree
 SHIFT_BITS = 3
 # A sum of this many rows loses next to nothing to rounding.
 SHORT_SUM = 16
+# A `rough` sum takes this many at a time, and errs by up to this many roundings of each term.
+ROUGH_SUM = 2048
+ROUGH_ROUNDINGS = ROUGH_SUM / 10
 # These many rows give the columns' means and spreads to a digit or so.
 SAMPLE = 255
 CACHED_ENTRIES = 2**16
@@ -109,10 +112,20 @@ class Design:
             products = times_rows(w, self.X, differentiable=differentiable)
         return products + (self.bias(theta) - inner(w, self.shift))[..., None]
 
-    def combine(self, coefficients: Array, *, differentiable: bool = False) -> Array:
-        """The sum of the rows times `coefficients`: `(..., n)` to `(..., width)`."""
+    def combine(
+        self, coefficients: Array, *, differentiable: bool = False, rough: bool = False
+    ) -> Array:
+        """The sum of the rows times `coefficients`: `(..., n)` to `(..., width)`.
+
+        If `rough`, the host multiplies one vector in the type of `X`.
+        """
         total = coefficients.sum(axis=-1)
-        sums = combine_rows(coefficients, self.X, differentiable=differentiable)
+        if rough and isinstance(self.X, np.ndarray):
+            narrow, ends = coefficients.astype(self.X.dtype), range(0, len(self.X), ROUGH_SUM)
+            parts = [narrow[at : at + ROUGH_SUM] @ self.X[at : at + ROUGH_SUM] for at in ends]
+            sums = xp.sum(parts, axis=0, dtype=total.dtype)
+        else:
+            sums = combine_rows(coefficients, self.X, differentiable=differentiable)
         return self.extend(sums - total[..., None] * along(self.shift, sums), total)
 
     def fold(self, work: Callable[..., Tree], totals: Tree, *by_row: Array) -> Tree:

@@ -81,6 +81,12 @@ class LogisticTerms:
 
     def gap(self, residual: Array, dual: Array, trial: Array | None = None) -> Array:
         """The Kullback–Leibler divergence of the model's probabilities from the duals'."""
+        if trial is not None:
+            # A bound by the largest curvature on the way, which has no terms that cancel.
+            distance = abs(residual - trial)
+            return (
+                xp.minimum(xp.exp(distance - abs(trial)), 0.25) * (self.label * distance) ** 2 / 2
+            )
         shortfall, doubt = self.label * residual, self.label * dual
         tiny, trust = xp.finfo(dual.dtype).tiny, 1 - doubt
         conjugate = doubt * xp.log(doubt + tiny) + trust * xp.log1p(xp.where(trust > 0, -doubt, 0))

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import joblib
 import numpy as np
 
-from . import least_squares, margins
+from . import least_squares, logistic, margins
 from .least_squares import EXTENDED, NOISE, Design, norm
 from .problems import Kind, Problem, problem_of
 
 DIRECTIONS = "strength", "weights", "column scales"
 # The step of the one-sided differences. A kink nearer than this makes them disagree.
 STEP = 1e-5
-SOURCES = "answers", "least_squares", "margins", "problems"
+SOURCES = "answers", "least_squares", "logistic", "margins", "problems"
 
 # From factors on the strength, the weights and the penalty, to `v` and the error of its `w`.
 Neighbour = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, float]]
@@ -61,7 +61,8 @@ def _solve(family: str, seed: int, version: str) -> list[Answer]:
     signed = design.exact * problem.y[:, None]
     signed = signed.tocsr() if problem.kind.sparse else signed
     design = Design(signed, signed.astype(float), design.penalised)
-    return [_svm(problem, design, C) for C in problem.strengths]
+    answer = _logistic if family == "logistic" else _svm
+    return [answer(problem, design, C) for C in problem.strengths]
 
 
 def _ridge(problem: Problem, design: Design, alpha: float) -> Answer:
@@ -103,6 +104,21 @@ def _svm(problem: Problem, design: Design, C: float) -> Answer:
     trusted = np.isfinite(exact.error) and radii[1] <= 0.01 * norm(w.value)
     derivatives = _differences(problem, neighbour, exact.v, exact.error) if trusted else {}
     return Answer(np.nanmin(objectives), w, derivatives)
+
+
+def _logistic(problem: Problem, design: Design, C: float) -> Answer:
+    weight = problem.weight.astype(EXTENDED)
+    cost = C * weight / weight.sum()
+    v, error = logistic.minimise(design, cost, design.penalised)
+
+    def neighbour(strength: np.ndarray, weights: np.ndarray, penalties: np.ndarray) -> tuple:
+        costs = C * strength * weight * weights / (weight * weights).sum()
+        return logistic.minimise(design, costs, design.penalised * penalties, v)
+
+    w = Estimate(v[: problem.kind.columns].astype(float), error)
+    return Answer(
+        logistic.objective(design, cost, v), w, _differences(problem, neighbour, v, error)
+    )
 
 
 def _differences(

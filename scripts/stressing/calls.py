@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxlin
-from jaxlin import Fit, losses, ridge, svm
+from jaxlin import Fit, logistic, losses, ridge, svm
 from jaxlin._arrays.checks import tolerance
 from jaxlin._arrays.sparse import DIRECT_SIDE
 from jaxlin._core.data import check_data
@@ -68,6 +68,8 @@ def fit(family: str, kind: Kind, arrays: Arrays, solver: str = "") -> Fit:
         return _alone(solver, kind, arrays)
     if family == "ridge":
         return ridge.fit(X, y, strengths, **_options(kind, arrays))
+    if family == "logistic":
+        return logistic.fit(X, y, strengths, **_options(kind, arrays))
     loss = "squared_hinge" if kind.squared else "hinge"
     return svm.fit(X, y, strengths, loss=loss, **_options(kind, arrays))
 

@@ -60,6 +60,8 @@ def least_objective(fit: Fit, problem: Problem, lane: int) -> float:
     if problem.family == "ridge":
         return float(weight @ np.maximum(abs(y - scores) - noise, 0) ** 2 + strength * (w @ w))
     losses = np.maximum(1 - y * scores - noise, 0) ** (1 + problem.kind.squared)
+    if problem.family == "logistic":
+        losses = np.logaddexp(0, -y * scores - noise)
     return float(w @ w / 2 + strength * (weight @ losses) / weight.sum(dtype=EXTENDED))
 
 

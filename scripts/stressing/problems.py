@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-FAMILIES = "svm", "ridge"
+FAMILIES = "svm", "ridge", "logistic"
 LANES = 3
 COLUMN_DECADES = 6
 WEIGHT_DECADES = 6
-# The decades that a grid lies in: of C / n for the SVM, and of alpha / mean weight for ridge.
-LOG_STRENGTHS = {"svm": (-5, 5), "ridge": (-8, 6)}
+# The decades that a grid lies in: of C / n for a classifier, and of alpha / mean weight for ridge.
+LOG_STRENGTHS = {"svm": (-5, 5), "ridge": (-8, 6), "logistic": (-5, 5)}
 # Without a factorisation, jaxlin promises speed only on data scaled as tf-idf is.
-SPARSE_LOG_STRENGTHS = {"svm": (-3, 2), "ridge": (-3, 2)}
+SPARSE_LOG_STRENGTHS = {"svm": (-3, 2), "ridge": (-3, 2), "logistic": (-3, 2)}
 SPARSE_ROW_ENTRIES = 20
 
 
@@ -117,7 +117,7 @@ def problem_of(family: str, seed: int) -> Problem:
         weight = 10 ** (WEIGHT_DECADES * rng.uniform(-0.5, 0.5, size=n))
     elif kind.weighted and has("zero weights", 0.5):
         weight[3:] = rng.choice([0, 0.5, 1, 3], size=n - 3)
-    if family == "svm":
+    if family != "ridge":
         y = np.where(y > np.quantile(y, rng.choice([0.5, 0.8, 0.95])), 1.0, -1.0)
         y[:2] = -1, 1
     else:
@@ -125,7 +125,7 @@ def problem_of(family: str, seed: int) -> Problem:
     low, high = (SPARSE_LOG_STRENGTHS if kind.sparse else LOG_STRENGTHS)[family]
     span = rng.uniform(0.2, 0.8) * (high - low)
     grid = 10 ** (rng.uniform(low, high - span) + np.linspace(0, span, LANES))
-    strengths = grid * (n if family == "svm" else weight.mean())
+    strengths = grid * (weight.mean() if family == "ridge" else n)
     arrays = X, y, weight, strengths, rng.normal(size=d), rng.normal(size=n)
     exact = (array.astype(np.float32).astype(float) for array in arrays)
     return Problem(family, seed, kind, *exact, tuple(traits))

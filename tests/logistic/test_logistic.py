@@ -14,6 +14,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
 
 from jaxlin import Linear, Penalty, Status, logistic, losses
+from jaxlin._engine.solvers import newton
 
 GRID = np.array([0.6, 60.0, 6000.0])
 WEIGHT = np.arange(60.0) % 4
@@ -69,7 +70,7 @@ def test_independent_columns_with_weights_and_their_duals(dtype, strict):
 
 
 def test_separable_data_at_a_large_C(variant):
-    grid = np.array([1e2, 1e6, 1e12])
+    grid = np.array([1e2, 1e6, 1e12, 1e20])
     fit = variant(lambda X: logistic.fit(X, y4, grid))(X4)
     assert (fit.status == Status.CONVERGED).all()
     expected = [brentq(lambda w, C=C: w - C * (expit(-w) / 2 + expit(-2 * w)), 0, 99) for C in grid]
@@ -91,6 +92,21 @@ def test_the_derivative_by_C_beside_a_lane_with_one_class():
 
     above, below = (logistic_solution(X4, y4, C)[0][0] for C in (4.01, 3.99))
     np.testing.assert_allclose(jax.jit(jax.jacrev(found))(4.0), [0, (above - below) / 0.02], 1e-3)
+
+
+@pytest.mark.parametrize("offset", [0, 1e4])
+def test_sampled_steps_finish_a_long_sweep_with_rare_features(offset, monkeypatch):
+    """`X` is large enough to stay in float32, and sorted by label."""
+    rng = np.random.default_rng(0)
+    X = np.float32(rng.random((30000, 36)) < np.geomspace(0.5, 1e-4, 36)[None])
+    y = np.where(X @ rng.normal(size=36) + rng.logistic(size=30000) > 0, 1, -1)
+    X, y = X[np.argsort(y)] + np.float32(offset), np.sort(y)
+    monkeypatch.setattr(newton, "step", lambda *_: pytest.fail("Newton's method took over."))
+    fit = logistic.fit(X, y, 30000 * np.logspace(-3, 1, 5))
+    assert fit.converged.all()
+    for lane in fit[::4]:
+        w = logistic_solution(X - np.float32(offset), y, float(lane.strength))[0]
+        assert np.linalg.norm(lane.model.w - w) <= 2e-3 * np.linalg.norm(w)
 
 
 def test_data_too_large_to_factorise():

@@ -170,6 +170,9 @@ def advance(
         above = pick(derivative < 0, bracket.above, length)
         root = length - pick(derivative == 0, derivative, derivative / curvature)
         bracketed = (root >= below) & (root <= above) & (root > 0) & (root < xp.inf)
+        if not isinstance(terms, BoxTerms):
+            # Newton's method only creeps down an exponential wall, so the bracket is cut in turn.
+            bracketed &= bracket.evaluations % 3 < 2
         guess = pick(above == xp.inf, below * SEARCH_STRIDE, (below * above) ** 0.5)
         guess = pick(below == 0, above / SEARCH_STRIDE, guess)
         found = bracketed & (abs(root - length) <= SEARCH_TOLERANCE * length)

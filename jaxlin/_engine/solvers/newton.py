@@ -9,6 +9,7 @@ until `w` stops moving and, in a sharp solve, until the rows at a kink are at it
 
 from typing import NamedTuple
 
+import jax
 from jax import Array
 
 from jaxlin._arrays.control import masked_if, only_if, pick, select_lanes, take
@@ -22,6 +23,7 @@ from jaxlin._core.written_design import WrittenDesign
 from jaxlin._engine.problem import Goal, Problem
 from jaxlin._engine.solvers import curvature, lagrangian
 from jaxlin._engine.solvers.lagrangian import Iterate
+from jaxlin.losses._piecewise import BoxTerms
 
 # A smooth problem counts as solved once a step gains this share of what new multipliers would.
 SETTLED = 1.0
@@ -97,9 +99,12 @@ def begin(state: State) -> Loop:
 
 
 def synchronise(problem: Problem, state: State) -> State:
-    dual = state.point.dual
-    change = (dual - state.summed) * problem.weight
-    dual_sum = _add_rows(problem, state.dual_sum, change)
+    dual, kept = state.point.dual, (state.summed, state.dual_sum)
+    if not isinstance(problem.terms, BoxTerms):
+        # Separated rows' duals shrink without end, and the sum would keep the large ones' rounding.
+        shrunk = problem.total(kept[0] * (kept[0] - 2 * dual)) > 0
+        kept = masked_if(shrunk, lambda old: jax.tree.map(xp.zeros_like, old), kept)
+    dual_sum = _add_rows(problem, kept[1], (dual - kept[0]) * problem.weight)
     return State(state.point, dual, dual_sum, state.curvature)
 
 

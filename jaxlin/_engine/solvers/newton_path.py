@@ -13,7 +13,7 @@ from jaxlin._core.design import Design
 from jaxlin._core.written_design import written_if_small
 from jaxlin._engine.linear.row_space import RowSpace, row_space
 from jaxlin._engine.problem import Goal, Problem, Setup
-from jaxlin._engine.solvers import conditioning, lagrangian, newton, working_set
+from jaxlin._engine.solvers import conditioning, lagrangian, newton, secant, working_set
 from jaxlin._engine.solvers.method import Attempt, Restart, Trail
 from jaxlin._engine.solvers.polish import polish, round_carefully
 from jaxlin.losses._piecewise import BoxTerms
@@ -54,6 +54,8 @@ class Newton:
             self.space = self.space._replace(
                 design=written_if_small(self.space.design, setup.weight > 0)
             )
+        problem = setup.problem(self.space.design, setup.costs[0])
+        self.secant = secant.Secant(problem.design) if secant.suits(problem) else None
 
     def remember_nothing(self) -> _Memory:
         zero = 0 * self.setup.weight[0]
@@ -89,8 +91,11 @@ class Newton:
         steps = xp.int32(0)
         if on_host() and lonely and not own.binding and not is_matrix_free(problem.design.X):
             point, steps = working_set.start_from_sample(problem, goal, point)
+        found = None
+        if self.secant is not None and not own.repairs:
+            point, found, steps = self.secant.solve(problem, goal, point, follows=not lonely)
         loop = newton.begin(newton.State(point, summed, dual_sum, old.curvature))
-        loop = loop._replace(steps=xp.int32(steps))
+        loop = loop._replace(steps=xp.int32(steps), done=xp.bool_(found is not None))
         if on_host() and working_set.suits(problem):
             loop = working_set.solve(problem, goal, loop)
         else:
@@ -100,10 +105,13 @@ class Newton:
                 loop,
             )
         end, doubt = loop.state.point, DOUBT_GROWTH ** own.repairs.astype(cost.dtype)
-        settled = conditioning.is_settled(problem, goal, loop.state)
+        settled = (
+            loop.done if found is not None else conditioning.is_settled(problem, goal, loop.state)
+        )
         # The first repair of a lane that was not settled is for that alone.
         careful = on_host() and own.repairs > int(goal.strict)
-        theta, dual = polish(problem, end.theta, end.residual, end.dual, 0 if careful else doubt)
+        theta = end.theta if found is None else found
+        theta, dual = polish(problem, theta, end.residual, end.dual, 0 if careful else doubt)
         # Lifting only the change keeps the row space's own rounding out of a repair.
         theta = own.theta + space.lift(select_lanes(loop.done, theta, loop.best) - first_theta)
         # A constant column gets no weight, rather than the rounding of its sums.
@@ -113,9 +121,11 @@ class Newton:
         trial = None if isinstance(problem.terms, BoxTerms) else end.trial
         attempt = Attempt(theta, dual, trial, end.stiffness, loop.steps, settled)
 
-        crossed = (end.dual != point.multiplier).astype(cost.dtype)
-        moved = problem.ratio(crossed * abs(end.residual - point.residual), crossed)
-        surprise = pick(lonely, xp.inf * cost, moved)
+        surprise = xp.inf * cost
+        if trial is None:
+            crossed = (end.dual != point.multiplier).astype(cost.dtype)
+            moved = problem.ratio(crossed * abs(end.residual - point.residual), crossed)
+            surprise = pick(lonely, surprise, moved)
         trail = select_lanes(lonely, Trail.blank(memory.trail.last, 0 * cost), memory.trail)
         trail = trail.then((end.theta, end.residual), cost, loop.done)
         # A lane that took no step leaves the state where the next one can use it or not at all.
