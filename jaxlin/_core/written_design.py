@@ -37,9 +37,6 @@ class WrittenDesign(Design):
         """The host pads nothing, so every row is `real`."""
         return self.table[index]
 
-    def block(self, start: Any, scale: Any, **_: bool) -> Any:
-        return self.table[start : start + len(scale)] * scale[:, None]
-
 
 def _written(design: Design, table: Any) -> WrittenDesign:
     columns = table[:, : design.features]

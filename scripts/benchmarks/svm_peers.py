@@ -61,24 +61,26 @@ def _looping(make: Maker, loss: str, form: str, threads: int, grid: np.ndarray) 
     return prepare
 
 
+def variants_of(
+    make: Maker, loss: str, grid: np.ndarray, forms: tuple[str, ...], threads: list[int]
+) -> Variants:
+    calls, trials = (
+        {
+            f"{form}, {count} threads": _looping(make, loss, form, count, strengths)
+            for form in forms
+            for count in threads
+        }
+        for strengths in (grid, np.median(grid, keepdims=True))
+    )
+    return Variants(calls, trials)
+
+
 def peers(grid: np.ndarray, loss: str) -> dict[str, Variants]:
     """The usually quickest comes first, so that the others can be stopped early."""
-
-    def variants(make: Maker, forms: tuple[str, ...], threads: list[int]) -> Variants:
-        calls, trials = (
-            {
-                f"{form}, {count} threads": _looping(make, loss, form, count, strengths)
-                for form in forms
-                for count in threads
-            }
-            for strengths in (grid, np.median(grid, keepdims=True))
-        )
-        return Variants(calls, trials)
-
     return {
-        "Snap ML": variants(_snap, ("dense", "CSR"), THREADS),
-        "LinearSVC": variants(_liblinear, ("float64 CSR", "float64"), [1]),
-        "ReHLine": variants(_rehline, ("float64",), [1]),
+        "Snap ML": variants_of(_snap, loss, grid, ("dense", "CSR"), THREADS),
+        "LinearSVC": variants_of(_liblinear, loss, grid, ("float64 CSR", "float64"), [1]),
+        "ReHLine": variants_of(_rehline, loss, grid, ("float64",), [1]),
     }
 
 
