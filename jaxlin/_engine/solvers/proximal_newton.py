@@ -19,6 +19,7 @@ from jaxlin._engine.linear.gram import column_gram
 from jaxlin._engine.problem import Goal, Problem
 from jaxlin._engine.solvers import lagrangian, newton, orthants
 from jaxlin._engine.solvers.lagrangian import Iterate
+from jaxlin.losses._piecewise import BoxTerms
 from jaxlin.penalty import ElasticNet
 
 # A smooth loss keeps its Gram matrix until the rows' curvature has changed by this share, or a
@@ -176,9 +177,20 @@ def _step(problem: Problem, penalty: ElasticNet, goal: Goal, loop: _Loop) -> _Lo
     short = ~factorised | ~stalled & (length < 1 / DAMPING_GROWTH)
     damping = pick(short, harder, pick((length == 1) | stalled, softer, loop.damping))
     overtime = pick(rows_met, loop.overtime + 1, loop.overtime)
-    state = State(point, dual_sum, *state[2:])
+    gram = state.gram
+    if gram.size and not isinstance(problem.terms, BoxTerms):
+        gram = _with_secant(gram, length * move, (state.dual_sum - dual_sum) / old.stiffness)
+    state = State(point, dual_sum, gram, state.held)
     gains = loop.gains[1], -start
     return _Loop(state, loop.steps + 1, done, damping, anchor, advance, stalls, overtime, gains)
+
+
+def _with_secant(gram: Array, move: Array, image: Array) -> Array:
+    """The BFGS update, which keeps an old Gram matrix right in the path's own direction."""
+    guess = inner(gram, move)
+    guessed, bend = inner(guess, move), inner(image, move)
+    change = xp.outer(image, image / bend) - xp.outer(guess, guess / guessed)
+    return select_lanes((bend > guessed / 2) & (bend < 2 * guessed), gram + change, gram)
 
 
 def _penalty_gap(problem: Problem, point: Iterate, dual_sum: Array, objective: Array) -> Array:
