@@ -45,8 +45,8 @@ def _written(design: Design, table: Any) -> WrittenDesign:
     )
 
 
-def written_if_small(design: Design, live: Any) -> Design:
-    if isinstance(design.X, SparseMatrix) or design.X.size > WIDENED_ENTRIES:
+def written_if_small(design: Design, live: Any, entries: int = WIDENED_ENTRIES) -> Design:
+    if isinstance(design.X, SparseMatrix) or design.X.size > entries:
         return design
     return _written(design, design.block(xp.int32(0), live))
 

@@ -31,6 +31,8 @@ SPARE = 1.5
 LEAST_SPARE = 48
 # Tall data with up to this many columns needs none, as one Gram matrix serves many lanes.
 ALL_COLUMNS = 1024
+# A path reads its rows so often that it writes them out in float64, up to this many entries.
+WRITTEN_ENTRIES = 2**23
 
 
 class _Set(NamedTuple):
@@ -60,7 +62,7 @@ class ProximalNewton:
         most = 2 * LEAST_SPARE if design.features > len(design.X) else ALL_COLUMNS
         self.in_sets = on_host() and (isinstance(design.X, SparseMatrix) or design.features > most)
         if on_host():
-            self.rows = written_if_small(design, setup.weight > 0)
+            self.rows = written_if_small(design, setup.weight > 0, WRITTEN_ENTRIES)
 
     def remember_nothing(self) -> _Memory:
         none = 0 * self.setup.weight
@@ -163,7 +165,8 @@ class ProximalNewton:
         else:
             X = self.design.X.take(index, axis=1)
         by_column = design.shift[index], design.reach[index], design.variance[index]
-        part = written_if_small(Design(X, *by_column, design.intercept), problem.weight > 0)
+        part = Design(X, *by_column, design.intercept)
+        part = written_if_small(part, problem.weight > 0, WRITTEN_ENTRIES)
         blank = proximal_newton.begin(replace(problem, design=part), *state[:2])
         return _Set(index, part, blank.gram, blank.held)
 
