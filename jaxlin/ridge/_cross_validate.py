@@ -1,6 +1,5 @@
 """Choose ridge's alpha on held-out rows."""
 
-import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
@@ -12,7 +11,7 @@ from jaxlin._verbs.folds import Splits
 from jaxlin._verbs.grid import default_alpha
 from jaxlin._verbs.scoring import REGRESSION, Scorer, find_scorer
 from jaxlin.penalty import Penalty
-from jaxlin.ridge._fit import MAX_STEPS, solve
+from jaxlin.ridge._fit import solve, step_limit
 from jaxlin.ridge._leave_one_out import check_left_out, score_left_out
 
 
@@ -40,6 +39,8 @@ def cross_validate(
     column of `y`. With `fold_models=False` only the final models are kept, and the targets are
     taken a block at a time, so that very many fit in memory.
 
+    A penalty that selects has no closed form, so for it `folds=None` is five folds.
+
     The scores are differentiable in `X`, `y`, `alpha`, `sample_weight` and `penalty`.
     """
     data = check_data(X, y, sample_weight, labels=False, penalty=penalty, zero_scale=True)
@@ -50,6 +51,8 @@ def cross_validate(
     per_target = checks.flag("per_target", per_target) and data.y.ndim == 2
     if len(data.X) < 2:
         raise ValueError("X has 1 sample; cross-validation needs at least two rows.")
+    if folds is None and data.penalty and data.penalty.selects:
+        folds = 5
     if folds is None:
         check_left_out(data)
     family = ridge_family(data, intercept, scorer, per_target, tol)
@@ -59,7 +62,7 @@ def cross_validate(
 def ridge_family(
     data: Data, intercept: bool, scorer: Scorer, per_target: bool, tol: float | None
 ) -> Family:
-    limits = checks.tolerance(tol, data.X.dtype), np.int32(MAX_STEPS)
+    limits = checks.tolerance(tol, data.X.dtype), step_limit(data)
     return Family(
         "ridge.cross_validate",
         "alpha",

@@ -29,6 +29,7 @@ from jaxlin._core.data import (
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Tree
 from jaxlin._core.result import Fit, Status, first_status, void_unless, warn_on_failure
+from jaxlin._engine import choice
 from jaxlin._engine.derivatives import plain_unless_differentiated
 from jaxlin._engine.linear.factor import by_lane
 from jaxlin._engine.ridge.derivatives import differentiable_solution, is_differentiated
@@ -51,13 +52,14 @@ def fit(
     fit_intercept: bool = True,
     penalty: Penalty | None = None,
     tol: float | None = None,
-    max_steps: int = MAX_STEPS,
+    max_steps: int | None = None,
 ) -> Fit:
     """The optimum of `ridge.objective`, with the rank of the centred `X` and a gap.
 
     A 1-D `alpha` adds a lane axis K, and `y` of shape `(n, T)` an axis T after it; all lanes share
     one factorisation. An `alpha` of shape `(K, T)` gives each target its own. At `alpha = 0` with
     dependent columns, `w` has the least penalty. A `penalty.scale` of 0 leaves a column free.
+    `max_steps` is 20 refinements, or 3000 Newton steps for a penalty that selects.
 
     The model and the objective are differentiable in `X`, `y`, `alpha`, `sample_weight` and
     `penalty`.
@@ -65,10 +67,16 @@ def fit(
     data = check_data(X, y, sample_weight, labels=False, penalty=penalty, zero_scale=True)
     targets = data.y.shape[1:]
     strength = check_strength("alpha", alpha, data.X.dtype, zero_allowed=True, targets=targets)
-    limits = checks.tolerance(tol, data.X.dtype), np.int32(checks.count("max_steps", max_steps))
+    limits = checks.tolerance(tol, data.X.dtype), step_limit(data, max_steps)
     result = solve(checks.flag("fit_intercept", fit_intercept), data, strength, *limits)
     warn_on_failure(result.status, result.gap, "ridge.fit")
     return result
+
+
+def step_limit(data: Data, max_steps: int | None = None) -> np.int32:
+    if max_steps is None:
+        max_steps = choice.MAX_STEPS if data.penalty and data.penalty.selects else MAX_STEPS
+    return np.int32(checks.count("max_steps", max_steps))
 
 
 def is_unique(
