@@ -128,7 +128,8 @@ def reference(case: Case, C: float) -> tuple[np.ndarray, float, float]:
         # The residual is split into a curved part, and what lies over and under it.
         over, under, triples = loss.high < np.inf, loss.low > -np.inf, []
         parts = scores + first * bool(loss.softness) + second * over - third * under
-        bounds += [(parts, y + loss.epsilon), (-parts, loss.epsilon - y), (-second, 0), (-third, 0)]
+        tube = [(parts, y + loss.epsilon), (-parts, loss.epsilon - y)]
+        bounds = [*tube[: 2 if loss.epsilon else 1], *bounds, (-second, 0), (-third, 0)]
         square = np.r_[cost / (loss.softness or 1), np.zeros(2 * n)]
         linear = np.r_[
             0 * cost, cost * (loss.high if over else 1), cost * (-loss.low if under else 1)
@@ -137,9 +138,10 @@ def reference(case: Case, C: float) -> tuple[np.ndarray, float, float]:
     limits = np.concatenate([np.broadcast_to(end, part.shape[0]) for part, end in bounds + triples])
     plain = len(limits) - len(triples) * n
     order = np.r_[:plain, plain + np.arange(len(triples) * n).reshape(-1, n).T.ravel()]
-    cones = [clarabel.NonnegativeConeT(plain)] + [clarabel.ExponentialConeT()] * (
-        len(triples) * n // 3
-    )
+    equal = 0 if triples or loss.epsilon else n
+    cones = [clarabel.ZeroConeT(equal), clarabel.NonnegativeConeT(plain - equal)] + [
+        clarabel.ExponentialConeT()
+    ] * (len(triples) * n // 3)
     square = np.r_[_scale(case) * (1 - ratio) / unit**2, 1 - intercept, np.zeros(d), square]
     # Without an L1 term the bounds on `|w|` are free, and may be as large as they like.
     linear = np.r_[np.zeros(d + 1), _scale(case) * ratio / unit, linear]

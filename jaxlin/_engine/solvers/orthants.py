@@ -27,6 +27,8 @@ REDUCTION = 1e-3
 
 class Point(NamedTuple):
     x: Array
+    moved: Array
+    """`x` less its start, with the digits that `x` is too large to hold."""
     slope: Array
     """The quadratic's gradient at `x`, with the penalty's square."""
     sign: Array
@@ -80,10 +82,19 @@ def minimise(hessian: Hessian, penalty: ElasticNet, start: Array, slope: Array) 
 
         cut = leaves.any()
         move, sign = masked_if(cut, project, (move, face.sign))
-        new = Point(x + move, face.slope + hessian.times(move), sign, ~cut, face.steps + 1)
+        new = Point(
+            x + move,
+            face.moved + move,
+            face.slope + hessian.times(move),
+            sign,
+            ~cut,
+            face.steps + 1,
+        )
         return masked_if(~cut, admit, new) if direct else new
 
-    first = Point(start, slope, xp.where(bounded, xp.sign(start), 0), xp.bool_(False), xp.int32(0))
+    first = Point(
+        start, 0 * start, slope, xp.where(bounded, xp.sign(start), 0), xp.bool_(False), xp.int32(0)
+    )
     limit = DIRECT_STEPS if direct else ITERATIVE_STEPS
     # A factorisation is cheap enough to see first how far the present face goes.
     first = first if direct else admit(first)

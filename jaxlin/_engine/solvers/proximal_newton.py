@@ -130,10 +130,12 @@ def _step(problem: Problem, penalty: ElasticNet, goal: Goal, loop: _Loop) -> _Lo
     slope = penalty.square * old.theta - problem.cost * state.dual_sum
     face = orthants.minimise(hessian, penalty, old.theta, slope)
     factorised = xp.isfinite(face.x.sum())
-    goal_theta = select_lanes(factorised, face.x, old.theta)
-    move = goal_theta - old.theta
+    at_zero = penalty.is_bounded & ((old.theta + face.moved) * face.sign <= 0)
+    move = xp.where(factorised, xp.where(at_zero, -old.theta, face.moved), 0)
     # On the way there, the L1 term lies under its chord.
-    start = xp.sum(slope * move + penalty.slope * (abs(goal_theta) - abs(old.theta)))
+    sign, end = xp.sign(old.theta), old.theta + move
+    growth = xp.where(sign * end > 0, sign * move, abs(end) - abs(old.theta))
+    start = xp.sum(slope * move + penalty.slope * growth)
     point, length = lagrangian.advance(problem, old, move, start, inner(penalty.square, move**2))
 
     objective, mismatch, pending = lagrangian.measure(problem, point, tol)
