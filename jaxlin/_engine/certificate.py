@@ -223,13 +223,18 @@ def certify(
     def certify_lane(lane: tuple[Any, ...]) -> tuple[Array, Array]:
         cost, theta, dual, trial, (residual, running, unsigned), error = lane
         signed, problem = running.value, setup.problem(design, cost)
-        gap = xp.maximum(
-            terms.gap(residual - error.residual, dual, trial),
-            terms.gap(residual + error.residual, dual, trial),
-        )
+
+        def rows_gap(dual: Array) -> Array:
+            return xp.maximum(
+                terms.gap(residual - error.residual, dual, trial),
+                terms.gap(residual + error.residual, dual, trial),
+            )
+
         imbalance, losses = design.bias(signed), terms.value(residual)
         heavier = (dual * imbalance > 0).astype(dual.dtype)
-        mismatch, lost = problem.totals(gap, heavier * (losses + abs(dual) * error.residual))
+        mismatch, lost = problem.totals(
+            rows_gap(dual), heavier * (losses + abs(dual) * error.residual)
+        )
         sum_error = error.signed + abs(imbalance) * error.mean
         if setup.penalty is None:
             gap = mismatch + balanced_gap(design, theta, signed, unsigned, lost, sum_error)[0]
@@ -237,9 +242,12 @@ def certify(
             (pull, moved), w = _balance(design, signed, unsigned), theta[: design.features]
             rounding = epsilon(w.dtype) * problem.total(abs(dual)) * xp.sqrt(design.variance)
             gap, shrink = selection_gap(setup.penalty, w, pull, sum_error, rounding)
-            # A row's gap is convex in its dual, and is its loss at a dual of 0.
-            shrunk = mismatch + shrink * problem.total(losses)
-            gap += moved * lost + shrunk
+            if trial is None:
+                mismatch = problem.total(rows_gap((1 - shrink) * dual))
+            else:
+                # A row's gap is convex in its dual, and is its loss at a dual of 0.
+                mismatch += shrink * problem.total(losses)
+            gap += moved * lost + mismatch
         # A pairwise sum: `problem.total` favours speed over the last digits.
         objective = problem.penalty_at(theta) + cost * xp.sum(setup.weight * losses)
         # A user's function may break its promise never to be negative.

@@ -174,6 +174,7 @@ def _step(problem: Problem, penalty: ElasticNet, goal: Goal, loop: _Loop) -> _Lo
     may_end = finishing & ((length == 1) | stalled)
     stalls = pick(stalled, loop.stalls + 1, 0 * loop.stalls)
     done = masked_if(may_end, is_done, may_end) | (stalls > newton.STALLS)
+    done |= loop.overtime > 2 * newton.PATIENCE
     harder = pick(loop.damping > eps, DAMPING_GROWTH * loop.damping, FIRST_DAMPING + 0 * tol)
     harder, softer = xp.minimum(harder, 1 / eps), loop.damping / DAMPING_GROWTH
     short = ~factorised | ~stalled & (length < 1 / DAMPING_GROWTH)
