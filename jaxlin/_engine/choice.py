@@ -14,10 +14,11 @@ from jaxlin._arrays.matrix import Matrix
 from jaxlin._arrays.namespace import on_host, xp
 from jaxlin._arrays.precision import least_gap
 from jaxlin._arrays.rows import is_small
-from jaxlin._arrays.sharded import ShardedMatrix
+from jaxlin._arrays.sharded import ShardedMatrix, by_strength
 from jaxlin._arrays.sparse import DIRECT_SIDE, SparseMatrix, is_matrix_free
 from jaxlin._core.result import Fit, Status
 from jaxlin._engine.batching import LANE_MATRICES, LANE_VECTORS, in_runs, with_frugal_vmap
+from jaxlin._engine.joint import path as joint
 from jaxlin._engine.linear.kernel import is_wide
 from jaxlin._engine.path import solve_path
 from jaxlin._engine.problem import Goal, Options, Start, Task
@@ -82,6 +83,10 @@ def exact_solver(options: Options, *, sharp: bool) -> Solver:
         goal = Goal(
             tol, limits[1], exact, tol * (SHARP_ACCURACY if exact else 1), backed=calls_back(task)
         )
+        if options.loss.joint:
+            return by_strength(
+                partial(joint.solve_path, options, task, goal=goal), task.X, C, start
+            )
         return in_runs(partial(solve_path, SOLVERS[name], options, task, goal=goal), task, C, start)
 
     def finish(task: Task, C: Array, known: tuple[Fit, Array], *limits: Array) -> Fit:
@@ -101,7 +106,8 @@ def exact_solver(options: Options, *, sharp: bool) -> Solver:
             options, task.X, sharp=is_sharp(task), warm=start is not None, selects=selects
         )
         on_dual = not name.endswith("newton")
-        first = with_frugal_vmap(partial(run, name), batches=on_dual)
+        batches = on_dual or (options.loss.joint and is_small(len(task.X)))
+        first = with_frugal_vmap(partial(run, name), batches=batches)
         fit = first(task, C, start, *limits)
         backed = calls_back(task)
         if on_dual and options.only is None and not backed:

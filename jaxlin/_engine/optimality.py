@@ -17,6 +17,7 @@ from jax import Array, lax
 
 from jaxlin._arrays import checks
 from jaxlin._arrays.control import only_if, select_lanes
+from jaxlin._arrays.fallback import can_call_back
 from jaxlin._arrays.matrix import Matrix, combine_rows
 from jaxlin._arrays.precision import diagonal, divide, epsilon, inner
 from jaxlin._arrays.sparse import is_matrix_free
@@ -26,6 +27,8 @@ from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit, Status
 from jaxlin._engine.choice import exact_solver
 from jaxlin._engine.derivatives import Rule, gated, map_lanes, optimum, refined, with_derivative_of
+from jaxlin._engine.joint import optimality as joint
+from jaxlin._engine.joint.problem import set_up
 from jaxlin._engine.linear.faces import Face, face_of, solve_on_face
 from jaxlin._engine.linear.factor import Factor, factorise
 from jaxlin._engine.linear.gram import column_gram
@@ -252,12 +255,15 @@ def differentiable_fit(
     """The exact solver's result, with derivatives attached to each lane that can be trusted."""
     fixed: Any = lax.stop_gradient((task, C, start, tol, max_steps))
     fits, doubtful = exact_solver(options, sharp=True)(*fixed)
-    shared, fixed_X = None, fixed[0].X
-    if is_wide(fixed_X) and not is_matrix_free(fixed_X) and task.penalty is None:
+    attach: Any = partial(_attach, options, None)
+    fixed_X = fixed[0].X
+    if options.loss.joint:
+        attach = partial(joint.attach, set_up(options, fixed[0]), can_call_back(fixed_X))
+    elif is_wide(fixed_X) and not is_matrix_free(fixed_X) and task.penalty is None:
         # What the solver built too, which XLA then computes once.
         weight = prepare(options, *fixed[:2]).weight
         design = describe(fixed_X, weight, intercept=options.intercept)
-        shared = design, make_kernel(design, weight)
+        attach = partial(_attach, options, (design, make_kernel(design, weight)))
     X, y, weight, C = gated(task.X, task.y, task.weight, C)
     y = lax.stop_gradient(y) if options.loss.labels else y
     usual_tol = checks.tolerance(None, C.dtype)
@@ -271,7 +277,7 @@ def differentiable_fit(
         harmless = select_lanes(live, fit, jax.tree.map(jnp.zeros_like, fit))
         penalty = jax.tree.map(lambda leaf: jnp.where(live, leaf, 1), task.penalty)
         inputs = _Inputs(X, jnp.where(live, y, lax.stop_gradient(y)), costs, penalty=penalty)
-        attached, sound = _attach(options, shared, inputs, harmless)
+        attached, sound = attach(inputs, harmless)
         surrogate = jax.tree.map(lambda leaf: jnp.where(live & sound, leaf, 0), attached)
         status = jnp.where(live & ~sound, Status.PRECISION.value, fit.status)
         values = fit.model, fit.objective, fit.dual

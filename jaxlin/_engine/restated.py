@@ -4,10 +4,11 @@ Converting the model rounds it once more, which can cost more than the gap at a 
 """
 
 from dataclasses import replace
+from functools import partial
 
 from jax import Array
 
-from jaxlin._arrays.control import stop_gradient
+from jaxlin._arrays.control import map_groups, stop_gradient
 from jaxlin._arrays.namespace import rounded, xp
 from jaxlin._arrays.precision import divide
 from jaxlin._core.data import Data, by_target
@@ -15,6 +16,8 @@ from jaxlin._core.design import describe
 from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit, Status
 from jaxlin._engine.certificate import certify
+from jaxlin._engine.joint.certificate import mean_loss
+from jaxlin._engine.joint.problem import joint_task, set_up
 from jaxlin._engine.problem import Options, Task, prepare
 from jaxlin.penalty import ElasticNet
 
@@ -32,7 +35,12 @@ def restate(options: Options, data: Data, C: Array, fit: Fit, tol: Array) -> Fit
 
     lanes = len(C), len(targets.y)
     model = Linear(rounded(model.w).reshape(*lanes, -1), model.b.reshape(lanes))
-    given = targets.map(objective, model, at_once=1).reshape(solved.shape)
+    if options.loss.joint:
+        setup = set_up(options, joint_task(data)[0])
+        given = C * map_groups(partial(mean_loss, setup), model, 1) + penalty.value(model.w).sum(-1)
+    else:
+        given = targets.map(objective, model, at_once=1)
+    given = given.reshape(solved.shape)
     converged = fit.status == Status.CONVERGED.value
     solvable = (
         converged | (fit.status == Status.MAX_STEPS.value) | (fit.status == Status.PRECISION.value)

@@ -16,6 +16,7 @@ from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
 from jaxlin._verbs import scoring
 from jaxlin._verbs.evaluation import check_call, line_up
+from jaxlin._verbs.joint import check_classes, joint_derivative
 from jaxlin._verbs.selection import score_lanes
 
 
@@ -38,12 +39,15 @@ def derivative(
 ) -> Any:
     """The objective for an `order` of 0, its gradient for 1, and its Hessian for 2."""
     checked = check_call(model, X, y, sample_weight, C, labels=True, penalty=penalty)
+    check_classes(loss, checked[1])
     return _derivative(order, loss, *checked)
 
 
 @solver(0, 1)
 def _derivative(order: int, loss: losses.Loss, model: Linear, data: Data, C: Array) -> Any:
     at = line_up(model, data, C, labels=True)
+    if loss.joint:
+        return joint_derivative(order, loss, at, data)
     cost = at.strength[..., None] * at.weight / at.weight.sum(axis=-1, keepdims=True)
     by_score = loss.derivatives(without_overflow(at.scores, at.weight), at.y)[order]
     if order == 0:

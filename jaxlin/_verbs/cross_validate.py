@@ -23,6 +23,7 @@ from jaxlin._engine.problem import Options
 from jaxlin._verbs.fit import MAX_STEPS, solve
 from jaxlin._verbs.folds import Folds, Splits, make_folds
 from jaxlin._verbs.grid import C_COUNT, default_C
+from jaxlin._verbs.joint import check_classes
 from jaxlin._verbs.score_table import score_table
 from jaxlin._verbs.scoring import (
     CLASSIFICATION,
@@ -116,6 +117,7 @@ def cross_validate(
 def loss_family(
     caller: str, loss: Loss, data: Data, fit_intercept: Any, tol: Any, max_steps: Any
 ) -> Family:
+    check_classes(loss, data)
     options = Options(loss, checks.flag("fit_intercept", fit_intercept))
     limits = checks.tolerance(tol, data.X.dtype), np.int32(checks.count("max_steps", max_steps))
     return Family(

@@ -32,6 +32,7 @@ from jaxlin._engine.derivatives import plain_unless_differentiated
 from jaxlin._engine.optimality import differentiable_fit
 from jaxlin._engine.problem import Options, Start, Task
 from jaxlin._engine.restated import restate
+from jaxlin._verbs.joint import as_one_task, check_classes
 from jaxlin.losses import Loss, as_loss
 from jaxlin.penalty import ElasticNet, Penalty
 
@@ -77,6 +78,7 @@ def fit_as(caller: str, loss: Loss, X: Any, y: Any, C: Any, **given: Any) -> Fit
     """`fit`, whose warnings name `caller`."""
     data = check_data(X, y, given["sample_weight"], labels=loss.labels, penalty=given["penalty"])
     dtype = data.X.dtype
+    check_classes(loss, data)
     strength = check_strength("C", C, dtype, zero_allowed=False)
     options = Options(loss, checks.flag("fit_intercept", given["fit_intercept"]))
     tol, steps = (
@@ -101,7 +103,7 @@ def check_start(init: Any, data: Data, strength: Values) -> Start | None:
 
 @solver(0)
 def _spread_duals(targets: tuple[int, ...], strength: Array, dual: Array, C: Array) -> Array:
-    return spread(dual / C[..., None], strength, targets)
+    return spread(dual / C.reshape(C.shape + (1,) * (dual.ndim - C.ndim)), strength, targets)
 
 
 def solve(options: Options, data: Data, C: Any, start: Start | None, *limits: Any) -> Fit:
@@ -120,6 +122,9 @@ def _solve(
     """The fit, and which of its lanes the host could do better."""
 
     def solve_targets(data: Data, start: Start | None) -> tuple[Fit, Array]:
+        if options.loss.joint:
+            solve = partial(solve_task, options, tol=tol, max_steps=max_steps)
+            return as_one_task(solve, data, C, start)
         return _solve_targets(options, data, C, start, tol, max_steps)
 
     fit, doubtful = in_scaled_columns(solve_targets, data, start)

@@ -183,6 +183,9 @@ class NegLoss:
 
     def __call__(self, scores: Array, y: Array, weight: Array) -> Array:
         scores, y = xp.broadcast_arrays(without_overflow(scores, weight), y)
+        if self.loss.joint:
+            losses = self.loss.value(scores.swapaxes(-1, -2), y.swapaxes(-1, -2))
+            return -_mean(losses, weight[..., 0, :])
         by_jax = on_host() and self.loss.autodiff
         losses = self.loss.derivatives(scores, y)[0] if by_jax else self.loss.value(scores, y)
         return -_mean(losses, weight).mean(axis=-1)

@@ -55,6 +55,8 @@ def train_as(
 ) -> Fit:
     """The arguments are those of `svm.train`. Messages name `caller`."""
     options = Options(loss, checks.flag("fit_intercept", fit_intercept))
+    if loss.joint:
+        raise ValueError(f"{caller} takes no joint loss; use `fit`.")
     shown = None if progress is None else checks.flag("progress", progress)
     if _stays_in_file(X, batch_size):
         if penalty is not None:

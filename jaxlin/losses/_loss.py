@@ -57,6 +57,8 @@ class Loss(ABC):
     """Whether `y` must be ±1 or booleans."""
     autodiff: ClassVar[bool] = True
     """Whether `value` needs JAX, and `derivatives` come from it."""
+    joint: ClassVar[bool] = False
+    """Whether the columns of `y` are the classes of one problem."""
     sure_score: ClassVar[float] = 1.0
     """With `labels`, the size of the bias of a lane that has one class: no loss is left there."""
 

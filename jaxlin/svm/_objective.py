@@ -12,7 +12,7 @@ from jaxlin._core.model import Linear
 from jaxlin._verbs.classifier import check_name, derivative
 from jaxlin.penalty import Penalty
 
-Loss = Literal["hinge", "squared_hinge"]
+Loss = Literal["hinge", "squared_hinge", "crammer_singer"]
 
 
 def named_loss(loss: Any) -> losses.Loss:

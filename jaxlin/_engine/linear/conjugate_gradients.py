@@ -29,6 +29,13 @@ def conjugate_gradients(
     times: Operator, precondition: Operator, wanted: Array, reduction: Any, limit: Any
 ) -> Array:
     """Iterate from zero until the preconditioned residual's square has fallen by `reduction`."""
+    return search(times, precondition, wanted, reduction, limit).solution
+
+
+def search(
+    times: Operator, precondition: Operator, wanted: Array, reduction: Any, limit: Any
+) -> Search:
+    """`conjugate_gradients`, with the state in which it ended."""
 
     def step(old: Search) -> Search:
         image = times(old.direction)
@@ -46,4 +53,4 @@ def conjugate_gradients(
     direction = precondition(wanted)
     first = lane_dot(wanted, direction)
     start = Search(xp.zeros_like(wanted), wanted, direction, first, first > 0, xp.int32(0))
-    return while_loop(lambda at: at.active.any() & (at.steps < limit), step, start).solution
+    return while_loop(lambda at: at.active.any() & (at.steps < limit), step, start)

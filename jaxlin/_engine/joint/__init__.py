@@ -1,0 +1,1 @@
+"""Problems whose loss ties the classes together: softmax and Crammer–Singer."""
