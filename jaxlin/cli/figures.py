@@ -11,8 +11,9 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxlin import CrossValidation, plots
 from jaxlin.cli.holdout import Holdout
+from jaxlin.cli.runs import Run
 from jaxlin.cli.scores import shown, title
-from jaxlin.cli.sweep import Run, Sweep
+from jaxlin.cli.sweep import Sweep
 from jaxlin.plots._coefficients import by_size
 from jaxlin.plots._style import COLOURS, WIDTH, literal, paper
 

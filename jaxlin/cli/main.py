@@ -97,7 +97,7 @@ def _predict(given: dict[str, Any]) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="jaxlin", description="Linear SVMs and ridge on files.")
+    parser = argparse.ArgumentParser(prog="jaxlin", description="Linear models on data files.")
     parser.add_argument("--version", action="version", version=f"jaxlin {jaxlin.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
@@ -115,7 +115,9 @@ def _parser() -> argparse.ArgumentParser:
     apply = commands.add_parser("predict", help=text, description=text, allow_abbrev=False)
     apply.add_argument("model", metavar="MODEL", help="the model.npz of a sweep")
     apply.add_argument("data", metavar="DATA", help="a CSV, TSV, svmlight or npz file")
-    apply.add_argument("--scores", action="store_true", help="also print the SVM's scores")
+    apply.add_argument("--scores", action="store_true", help="also print a classifier's scores")
+    text = "also print a logistic model's probability of each class"
+    apply.add_argument("--probabilities", action="store_true", help=text)
     copied = {**OPTIONS["keep"], "help": "columns to copy to the output as text, such as an id"}
     apply.add_argument("--keep", default=argparse.SUPPRESS, **copied)
     add_options(apply, ["missing", *DIALECT])

@@ -22,6 +22,7 @@ class Request(NamedTuple):
     model: str
     data: str
     scores: bool
+    probabilities: bool
     keep: Sequence[str] = ()
     missing: str | None = None
 
@@ -46,6 +47,9 @@ def predict(request: Request, dialect: Dialect, out: TextIO) -> None:
     if request.scores and classes is not None:
         header += ["score"] if values.ndim == 1 else [f"score {name}" for name in classes]
         columns += list(values.reshape(table.size, -1).T)
+    if request.probabilities and classes is not None:
+        header += [f"probability {name}" for name in classes]
+        columns += list(predictor.to_probabilities(values).T)
     if repeated := [name for name, count in Counter(header).items() if count > 1]:
         raise InputError(f"The output has its own column {listing(repeated)}; rename the kept one.")
     answers = (np.where(usable, column.astype(object), "") for column in columns)
@@ -61,4 +65,6 @@ def _load(request: Request) -> Predictor:
         )
     if request.scores and predictor.classes is None:
         raise InputError("--scores is for classes; a regression's score is its prediction.")
+    if request.probabilities:
+        predictor.require_probabilities()
     return predictor

@@ -13,15 +13,23 @@ import jaxlin
 from jaxlin._core.printing import Table, plain
 from jaxlin.cli import coefficients
 from jaxlin.cli.holdout import Holdout
+from jaxlin.cli.runs import Run, by_strength
 from jaxlin.cli.scores import shown, title
-from jaxlin.cli.sweep import Run, Sweep, by_strength
+from jaxlin.cli.settings import Settings
+from jaxlin.cli.sweep import Sweep
 
 # A larger confusion matrix does not fit a terminal.
 MOST_CLASSES = 12
-STYLES = {"objective": ".6g", "gap": ".1e", "margin": ".4g"}
+MODELS = {"svm": "SVM", "logistic": "logistic regression", "ridge": "ridge", "svr": "SVR"}
+LOSSES = {
+    "squared_hinge": "the squared hinge",
+    "crammer_singer": "Crammer and Singer's",
+    "softmax": "the softmax's",
+}
+STYLES = {"objective": ".6g", "gap": ".1e", "margin": ".4g", "features": ",d"}
 
 
-def measures(run: Run) -> dict[str, np.ndarray]:
+def measures(run: Run, settings: Settings) -> dict[str, np.ndarray]:
     """One number a strength. One-vs-rest gives the total objective and the worst of the rest."""
     columns = {
         "objective": by_strength(run.fit.objective).sum(axis=1),
@@ -29,9 +37,13 @@ def measures(run: Run) -> dict[str, np.ndarray]:
     }
     if run.margin is not None:
         columns["margin"] = by_strength(run.margin).min(axis=1)
+    if settings.l1_ratio:
+        w = run.fit.model.w
+        columns["features"] = w.reshape(len(w), -1, w.shape[-1]).any(axis=1).sum(axis=1)
     return columns | {
         "score": run.scores,
         "score_error": run.score_errors,
+        **run.also,
         "steps": by_strength(run.fit.steps).max(axis=1),
         "converged": run.converged,
     }
@@ -40,7 +52,7 @@ def measures(run: Run) -> dict[str, np.ndarray]:
 def records(sweep: Sweep) -> list[dict[str, Any]]:
     rows = []
     for name, run in sweep.runs.items():
-        columns = measures(run)
+        columns = measures(run, sweep.settings)
         for lane, strength in enumerate(sweep.strengths.tolist()):
             row = {key: column[lane].item() for key, column in columns.items()}
             best = run is sweep.chosen and lane == sweep.best
@@ -97,17 +109,19 @@ def table(sweep: Sweep) -> str:
     marks = ["*" if lane == sweep.best else "" for lane in range(len(sweep.strengths))]
     blocks = [_block("", {"": marks, name: [f"{value:.4g}" for value in sweep.strengths]})]
     for solver, run in sweep.runs.items():
-        values = measures(run)
+        values = measures(run, sweep.settings)
         columns = {
             key: [format(value, style) for value in values[key]]
             for key, style in STYLES.items()
             if key in values
         }
-        columns[title(sweep.scoring)] = [shown(sweep.scoring, value) for value in run.scores]
+        for score, means in ({sweep.scoring: run.scores} | run.also).items():
+            columns[title(score)] = [shown(score, mean) for mean in means]
         if not run.converged.all():
             columns["converged"] = ["yes" if good else "no" for good in run.converged]
         verb = "fit" if solver == "exact" else "train"
-        blocks.append(_block(f"{solver} ({sweep.settings.model}.{verb})", columns))
+        family = sweep.settings.model.replace("svr", "jaxlin")
+        blocks.append(_block(f"{solver} ({family}.{verb})", columns))
     lines = [" | ".join(parts).rstrip() for parts in zip(*blocks, strict=True)]
     parts = [[_heading(sweep)], lines, _notes(sweep), _coefficients(sweep), *_test(sweep)]
     return "\n\n".join("\n".join(part) for part in parts if part) + "\n"
@@ -149,13 +163,16 @@ def _test(sweep: Sweep) -> Iterator[list[str]]:
 
 
 def _heading(sweep: Sweep) -> str:
-    dataset = sweep.dataset
+    dataset, settings = sweep.dataset, sweep.settings
+    task = MODELS[settings.model]
     if dataset.classes is None:
-        task = f"ridge on {dataset.target!r}"
+        task += f" on {dataset.target!r}"
     elif len(dataset.classes) == 2:
-        task = f"SVM, {dataset.classes[1]!r} against {dataset.classes[0]!r}"
+        task += f", {dataset.classes[1]!r} against {dataset.classes[0]!r}"
     else:
-        task = f"SVM, {len(dataset.classes)} classes, each against the rest"
+        task += f", {len(dataset.classes)} classes"
+        task += " together" if settings.is_joint else ", each against the rest"
+    task += f", with an L1 ratio of {settings.l1_ratio:g}" if settings.l1_ratio else ""
     return f"{sweep.settings.data}: {len(dataset.y):,} rows, {dataset.width:,} features; {task}"
 
 
@@ -173,8 +190,16 @@ def _notes(sweep: Sweep) -> list[str]:
     ]
     if run.fit.status.ndim > 1:
         notes.append("Over the classes: the total objective, largest gap and smallest margin.")
-    if settings.loss == "squared_hinge":
-        notes.append("The loss is the squared hinge.")
+    if settings.loss in LOSSES:
+        notes.append(f"The loss is {LOSSES[settings.loss]}.")
+    if settings.epsilon is not None:
+        notes.append(f"Errors within epsilon = {settings.epsilon:.4g} cost nothing.")
+    if settings.l1_ratio:
+        notes.append("`features` counts those with a coefficient that is not zero.")
+    if settings.l1_ratio and settings.model == "ridge":
+        notes.append(
+            f"scikit-learn's ElasticNet takes alpha / {total:.9g}, here {strength / total:.4g}."
+        )
     if sweep.strength_name == "C":
         notes.append(
             f"C weighs the mean loss: scikit-learn's C is C / {total:.9g}, "

@@ -13,8 +13,14 @@ from jaxlin.cli.settings import Settings
 from jaxlin.files.errors import InputError, suggestion
 from jaxlin.files.predictor import Encoding
 
+DEFAULTS = {
+    "svm": "accuracy",
+    "logistic": "neg_log_loss",
+    "ridge": "neg_mean_squared_error",
+    "svr": "neg_mean_absolute_error",
+}
 NAMES = {
-    "balanced_accuracy": "balanced accuracy",
+    "neg_log_loss": "-log loss",
     "roc_auc": "ROC AUC",
     "neg_hinge": "-hinge",
     "neg_mean_squared_error": "-MSE",
@@ -25,22 +31,29 @@ NAMES = {
 
 
 def title(name: str) -> str:
-    return NAMES.get(name, name)
+    return NAMES.get(name, name.replace("_", " "))
 
 
 def shown(name: str, value: float) -> str:
     return format(value, ".5g" if name.startswith("neg_") else ".4f")
 
 
-def known_scorers(settings: Settings) -> list[Scorer]:
+def known_scorers(settings: Settings, dataset: Dataset) -> list[Scorer]:
     """The model's scorers. The first one chooses the strength."""
-    known = scoring.CLASSIFICATION if settings.classifies else scoring.REGRESSION
-    by_name = {scorer.__name__: scorer for scorer in known}
-    # Plain accuracy would choose the strength that best undoes the classes' weights.
-    name = settings.scoring or ("balanced_accuracy" if settings.class_weight else known[0].__name__)
-    if name not in by_name:
-        raise InputError(f"{settings.model} has no --scoring {name!r}. {suggestion(name, by_name)}")
-    return [by_name.pop(name), *by_name.values()]
+    known = {
+        "svm": scoring.CLASSIFICATION,
+        "logistic": scoring.SOFTMAX if settings.is_joint else scoring.LOGISTIC,
+    }.get(settings.model, scoring.REGRESSION)
+    by_name: dict[str, Scorer] = {scorer.__name__: scorer for scorer in known}
+    usual = DEFAULTS[settings.model]
+    # The usual score would choose the strength that best undoes the classes' weights.
+    name = settings.scoring or ("balanced_accuracy" if settings.class_weight else usual)
+    tops = {top.__name__: top for top in map(scoring.TopK, range(2, len(dataset.classes or [])))}
+    if name not in by_name | tops:
+        raise InputError(
+            f"{settings.model} has no --scoring {name!r}. {suggestion(name, by_name | tops)}"
+        )
+    return [(by_name | tops)[each] for each in dict.fromkeys([name, usual, *by_name])]
 
 
 def score_rows(

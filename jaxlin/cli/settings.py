@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+from jaxlin import Penalty
 from jaxlin.files import limits
 from jaxlin.files.errors import InputError, suggestion
 from jaxlin.files.reading import DIGITS
@@ -33,7 +34,7 @@ def columns(text: str) -> Any:
 class Settings:
     data: str = option(str, "", "the data file")
     target: str | None = column("the column to predict")
-    model: str = option(str, "svm", "svm (the default) or ridge", choices=("svm", "ridge"))
+    model: str = option(str, "svm", "default: svm", choices=("svm", "logistic", "ridge", "svr"))
     test: str | None = option(str, None, "a file to score the chosen model on", metavar="FILE")
     out: str = option(str, "results", "the output folder (default: results)", metavar="DIR")
     plots: bool = option(bool, True, "draw the plots (default: yes)")
@@ -70,7 +71,11 @@ class Settings:
     folds: int = option(int, 5, "cross-validation folds (default: 5)", metavar="N")
     seed: int = option(int, 0, "shuffles the folds and minibatches (default: 0)", metavar="N")
     scoring: str | None = option(str, None, "the held-out score to maximise", metavar="NAME")
-    loss: str | None = option(str, None, "the SVM's loss", choices=("hinge", "squared_hinge"))
+    loss: str | None = option(
+        str, None, "the SVM's loss", choices=("hinge", "squared_hinge", "crammer_singer")
+    )
+    epsilon: float | None = option(float, None, "the error that svr ignores, in the target's units")
+    l1_ratio: float = option(float, 0.0, "from 0 (the default) to the lasso's 1", metavar="SHARE")
     intercept: bool = option(bool, True, "fit an unpenalised bias (default: yes)")
 
     solver: str | None = option(
@@ -94,7 +99,16 @@ class Settings:
 
     @property
     def classifies(self) -> bool:
-        return self.model == "svm"
+        return self.model in ("svm", "logistic")
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether all classes make one problem."""
+        return self.loss in ("softmax", "crammer_singer")
+
+    @property
+    def penalty(self) -> Penalty | None:
+        return Penalty(l1_ratio=self.l1_ratio) if self.l1_ratio else None
 
     @property
     def dialect(self) -> Dialect:
@@ -198,9 +212,17 @@ def _checked(settings: Settings) -> Settings:
     require(settings.loss is None or settings.model == "svm", "loss", "is for the SVM")
     for name in ("positive", "class_weight"):
         require(getattr(settings, name) is None or settings.classifies, name, "is for classes")
+    if settings.epsilon is not None:
+        require(settings.model == "svr", "epsilon", "is for --model svr")
+        require(0 <= settings.epsilon < math.inf, "epsilon", "must be 0 or more")
+    require(0 <= settings.l1_ratio <= 1, "l1_ratio", "must be from 0 to 1")
     unused = settings.learning_rate and not settings.optimizer
     require(not unused, "learning_rate", "needs --optimizer; the default recipe finds its own")
     for_optax = [name for name in ("optimizer", "steps", "batch_size") if getattr(settings, name)]
     for name in for_optax:
         require(settings.solver != "exact", name, "needs --solver optax or --solver both")
-    return replace(settings, solver=settings.solver or ("optax" if for_optax else "exact"))
+    solver = settings.solver or ("optax" if for_optax else "exact")
+    exact_only = "needs the exact solver; leave out --solver and optax's options"
+    require(solver == "exact" or settings.model != "svr", "model", f"svr {exact_only}")
+    require(solver == "exact" or not settings.l1_ratio, "l1_ratio", exact_only)
+    return replace(settings, solver=solver)

@@ -8,11 +8,14 @@ from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 
-from jaxlin import Fit, ridge, svm
+import jaxlin
+from jaxlin import Fit, losses
 from jaxlin._arrays.lazy import optax
 from jaxlin.cli.settings import Settings
 from jaxlin.files.errors import InputError, suggestion
+from jaxlin.losses._epsilon_insensitive import EpsilonInsensitive
 
 # `train` whitens the problem, so one rate suits most data.
 LEARNING_RATE = 0.05
@@ -29,14 +32,19 @@ OPTIONS: dict[str, dict[str, Any]] = {
 }
 # Adadelta sets its own scale, of which the rate is a factor.
 RATES = {"adadelta": 5.0}
+# Of the target's interquartile range: a tenth of the standard deviation, were the target normal.
+EPSILON = 0.1 / 1.349
 
 Solver = Callable[..., Fit]
 
 
 def choose_solvers(settings: Settings) -> dict[str, Solver]:
     """Functions of `(X, y, strengths, sample_weight=)` by name. The last one's model is saved."""
-    family: Any = svm if settings.model == "svm" else ridge
-    shared = _given(fit_intercept=settings.intercept, loss=settings.loss, tol=settings.tol)
+    shared = _given(loss=settings.loss, tol=settings.tol, penalty=settings.penalty)
+    shared["fit_intercept"] = settings.intercept
+    if settings.model == "svr":
+        return {"exact": partial(_fit_svr, settings, **shared)}
+    family = getattr(jaxlin, settings.model)
     solvers: dict[str, Solver] = {}
     if settings.solver != "exact":
         recipe = _given(steps=settings.steps, batch_size=settings.batch_size)
@@ -51,6 +59,18 @@ def choose_solvers(settings: Settings) -> dict[str, Solver]:
     if settings.solver != "optax":
         solvers["exact"] = partial(family.fit, **shared)
     return solvers
+
+
+def svr_loss(settings: Settings, y: np.ndarray, weight: np.ndarray) -> EpsilonInsensitive:
+    """By default, epsilon follows the spread of these rows' targets, and not their outliers."""
+    if settings.epsilon is not None:
+        return losses.epsilon_insensitive(settings.epsilon)
+    low, high = np.quantile(y, [0.25, 0.75], weights=weight, method="inverted_cdf")
+    return losses.epsilon_insensitive(float(EPSILON * (high - low)))
+
+
+def _fit_svr(settings: Settings, X: Any, y: np.ndarray, C: np.ndarray, **options: Any) -> Fit:
+    return jaxlin.fit(svr_loss(settings, y, options["sample_weight"]), X, y, C, **options)
 
 
 def optimizer_names() -> list[str]:

@@ -1,53 +1,27 @@
-"""Cross-validate a grid of strengths, with the encoding fitted inside each fold."""
+"""A sweep: its loss and grid, the solvers' runs, and the model that they choose."""
 
 from dataclasses import dataclass, replace
 
-import jax
 import numpy as np
 
-from jaxlin import Fit, Linear, Predictor, Status, losses, svm
+from jaxlin import Linear, Predictor, Status, losses
 from jaxlin._arrays.device import computing_in
-from jaxlin._arrays.running import runs_on_host
 from jaxlin._core.data import check_data
 from jaxlin._core.result import quietly
 from jaxlin._verbs import grid as grids
-from jaxlin._verbs.folds import Folds
-from jaxlin._verbs.search import LEAST_LEAD, Search, Trial, search
-from jaxlin._verbs.selection import Ties
+from jaxlin._verbs.search import LEAST_LEAD, Search
 from jaxlin.cli.dataset import Dataset
 from jaxlin.cli.folds import make_folds
 from jaxlin.cli.holdout import Holdout, score_test
-from jaxlin.cli.scores import known_scorers, score_rows
+from jaxlin.cli.runs import Job, Run, fit_weight
+from jaxlin.cli.scores import known_scorers
 from jaxlin.cli.settings import Settings
-from jaxlin.cli.solvers import STEPS, choose_solvers
-from jaxlin.files import limits
+from jaxlin.cli.solvers import choose_solvers, svr_loss
 from jaxlin.files.errors import InputError, log
-from jaxlin.files.predictor import Encoding
 from jaxlin.svm._cross_validate import default_loss
 
-
-@dataclass(frozen=True)
-class Run:
-    """One solver's sweep, in NumPy arrays."""
-
-    fit: Fit
-    """The whole grid, fitted to all rows."""
-    margin: np.ndarray | None
-    fold_scores: np.ndarray
-    """`(F, K)`."""
-    scores: np.ndarray
-    status: np.ndarray
-    """`(F + 1, K, *T)`: the folds, then the fit to all rows."""
-
-    @property
-    def score_errors(self) -> np.ndarray:
-        """The standard error of the mean over the folds."""
-        scores = np.ma.masked_invalid(self.fold_scores)
-        return (scores.std(axis=0, ddof=1) / np.sqrt(scores.count(axis=0))).filled(np.nan)
-
-    @property
-    def converged(self) -> np.ndarray:
-        return by_strength(self.status.max(axis=0)).max(axis=1) <= Status.ONE_CLASS
+# The library's default in float32, at which `w` is within 1%. A sparse solver pays for each digit.
+SPARSE_TOL = 1e-4
 
 
 @dataclass(frozen=True)
@@ -71,16 +45,12 @@ class Sweep:
         return list(self.runs.values())[-1]
 
 
-def by_strength(values: object) -> np.ndarray:
-    """Lanes as `(K, T)`, with T = 1 for a single problem."""
-    array = np.asarray(values)
-    return array.reshape(len(array), -1)
-
-
 def run_sweep(dataset: Dataset, settings: Settings, test: Dataset | None) -> Sweep:
-    scorers, free = known_scorers(settings), settings.model == "svm" and settings.loss is None
-    if free:
-        settings = replace(settings, loss=default_loss(dataset.targets[0].size))
+    # An L1 penalty is meant to give w = 0 at some strengths, which may be all that were asked for.
+    selects = settings.l1_ratio and (settings.strengths or settings.grid)
+    free = settings.model == "svm" and settings.loss is None and not selects
+    settings = _for_data(settings, dataset)
+    scorers = known_scorers(settings, dataset)
     # The failures of all folds are reported together.
     with computing_in(np.float64), quietly():
         runs, found = _run_solvers(dataset, settings)
@@ -99,66 +69,50 @@ def run_sweep(dataset: Dataset, settings: Settings, test: Dataset | None) -> Swe
             "A better one may lie beyond it: try --grid LOW HIGH COUNT."
         )
     model, encoding = Linear(fit.model.w[best], fit.model.b[best]), dataset.final_encoding
-    predictor = Predictor(model, encoding, dataset.target, dataset.classes, settings.missing)
+    link = settings.loss if settings.model == "logistic" else None
+    predictor = Predictor(model, encoding, dataset.target, dataset.classes, settings.missing, link)
     with computing_in(np.float64):
         tested = None if test is None else score_test(test, predictor, scorers)
+    if settings.model == "svr":
+        settings = replace(settings, epsilon=svr_loss(settings, dataset.y, dataset.weight).epsilon)
     scoring = scorers[0].__name__
     return Sweep(settings, dataset, found.strengths, scoring, runs, best, predictor, tested)
 
 
+def _for_data(settings: Settings, dataset: Dataset) -> Settings:
+    """The settings with the defaults that depend on the data."""
+    columns = dataset.targets[0].size
+    if settings.model == "logistic":
+        settings = replace(settings, loss="softmax" if columns > 1 else "logistic")
+    elif settings.model == "svm" and settings.loss is None:
+        settings = replace(settings, loss=default_loss(columns))
+    if settings.is_joint and columns == 1:
+        raise InputError(f"--loss {settings.loss} needs three classes or more; pass --loss hinge.")
+    if settings.is_joint and settings.l1_ratio:
+        raise InputError(
+            f"--l1-ratio does not work with the {settings.loss} loss, which fits all classes "
+            "together. Pass --positive LABEL, or --model svm with its default loss."
+        )
+    if dataset.is_sparse and settings.solver == "exact" and settings.tol is None:
+        settings = replace(settings, tol=SPARSE_TOL)
+    return settings
+
+
 def _run_solvers(dataset: Dataset, settings: Settings) -> tuple[dict[str, Run], Search]:
     """Each solver's run, and the search of the last one, whose grid the others take."""
-    scorers, solvers = known_scorers(settings)[:1], choose_solvers(settings)
-    folds, everything = make_folds(dataset, settings).each(), np.ones(len(dataset.y), bool)
-
-    def fit_rows(name: str, train: np.ndarray, encoding: Encoding, grid: np.ndarray) -> Fit:
-        _require_room(dataset, settings, len(grid) * dataset.targets[0].size)
-        # A compiled solver gets the held-out rows too, without weight, so that it has one shape.
-        rows = train if name == "exact" and runs_on_host() else slice(None)
-        X, weight = encoding(dataset.rows.take(rows)), _fit_weight(dataset, settings, train)
-        return solvers[name](X, dataset.targets[rows], grid, sample_weight=weight[rows])
-
-    def run(name: str, grid: np.ndarray, grows: bool) -> tuple[Run, Search]:
-        def run_fold(fold: Folds, grid: np.ndarray) -> Trial:
-            encoding = dataset.encoding(fold.train)
-            fit = fit_rows(name, fold.train, encoding, grid)
-            (scores,) = score_rows(scorers, fit.model, encoding, dataset, fold.validation)
-            return jax.device_get(Trial(scores, fit.status, fit.gap))
-
-        ties: Ties = "largest" if settings.model == "ridge" else "smallest"
-        found = search(run_fold, folds, grid, ties=ties, grows=grows)
-        fit = fit_rows(name, everything, dataset.final_encoding, found.strengths)
-        margin = np.asarray(svm.margin(fit.model)) if settings.model == "svm" else None
-        fit = jax.device_get(fit)
-        status = np.concatenate([found.trials.status, fit.status[None]])
-        return Run(fit, margin, found.trials.scores, found.scores, status), found
-
-    *others, last = solvers
-    chosen, found = run(last, _grid(dataset, settings), not (settings.strengths or settings.grid))
-    return {name: run(name, found.strengths, False)[0] for name in others} | {last: chosen}, found
-
-
-def _fit_weight(dataset: Dataset, settings: Settings, train: np.ndarray | bool) -> np.ndarray:
-    """Each row's weight in a fit to `train`. Balancing counts only those, and keeps the sum."""
-    weight = dataset.weight * train
-    if settings.class_weight is None:
-        return weight
-    totals = np.bincount(dataset.y, weight)
-    return weight * (totals[totals > 0].mean() / np.where(totals > 0, totals, 1))[dataset.y]
-
-
-def _require_room(dataset: Dataset, settings: Settings, lanes: int) -> None:
-    rows, steps = len(dataset.y), 0 if settings.solver == "exact" else settings.steps or STEPS
-    limits.require_entries(
-        lanes * (rows + dataset.width + steps),
-        f"{lanes:,} models of {rows:,} rows" + (f" and {steps:,} steps" if steps else ""),
-        "Use fewer strengths, classes or steps.",
+    folds = make_folds(dataset, settings).each()
+    *others, last = (
+        Job(name, solver, dataset, settings) for name, solver in choose_solvers(settings).items()
     )
+    grows = not (settings.strengths or settings.grid)
+    chosen, found = last.run(folds, _grid(dataset, settings), grows=grows)
+    runs = {job.name: job.run(folds, found.strengths, grows=False)[0] for job in others}
+    return runs | {last.name: chosen}, found
 
 
 def _is_null(run: Run, dataset: Dataset, settings: Settings) -> bool:
     """Whether no lane's hinge objective is below that of `w = 0`, which costs 2 a minority row."""
-    fit, totals = run.fit, np.bincount(dataset.y, _fit_weight(dataset, settings, True))
+    fit, totals = run.fit, np.bincount(dataset.y, fit_weight(dataset, settings, True))
     null = fit.strength * (2 * totals.min() / totals.sum() if settings.intercept else 1)
     return bool(np.all((fit.status == Status.CONVERGED) & (fit.objective >= (1 - 1e-9) * null)))
 
@@ -169,15 +123,16 @@ def _grid(dataset: Dataset, settings: Settings) -> np.ndarray:
     if settings.grid:
         low, high, count = settings.grid
         return np.geomspace(low, high, int(count))
-    X = dataset.final_encoding(dataset.rows)
-    weight = dataset.roles.weight
-    if weight is not None and settings.model != "ridge":
+    X, y = dataset.final_encoding(dataset.rows), dataset.targets
+    weight = fit_weight(dataset, settings, True)
+    if settings.model != "ridge":
         # C weighs the mean loss, so a survey's large weights call for no larger C.
         weight = weight / weight.mean()
-    data = check_data(X, dataset.targets, weight, labels=False)
+    data = check_data(X, y, weight, labels=False, penalty=settings.penalty)
     if settings.model == "ridge":
         return np.asarray(grids.default_alpha(data, settings.intercept))
-    return np.asarray(grids.default_C(data, settings.intercept, grids.C_COUNT, losses.hinge))
+    loss = getattr(losses, settings.loss) if settings.loss else svr_loss(settings, y, weight)
+    return np.asarray(grids.default_C(data, settings.intercept, grids.C_COUNT, loss))
 
 
 def _warn_of_failures(name: str, run: Run) -> None:

@@ -16,7 +16,7 @@ from jaxlin.files.atomic import staged
 from jaxlin.files.errors import InputError
 from jaxlin.files.predictor import Encoding, Predictor
 
-VERSION = 1
+VERSION = 2
 # These lists are the format. They must not follow the classes' fields as those change.
 BY_LANE = "strength", "objective", "gap", "status", "steps"
 OPTIONAL = "dual", "rank", "history"
@@ -37,16 +37,21 @@ def save(path: str | os.PathLike[str], model: Saved) -> None:
             f"model holds a {type(linear).__name__}; call save(path, model) with a Linear, "
             "a Fit of one, or a Predictor. Of a cross-validation, save its `fit`."
         )
-    header: dict[str, Any] = {"format": "jaxlin", "version": VERSION, "kind": "linear"}
+    # Each file has the lowest version that can hold it, so that older programs open what they can.
+    header: dict[str, Any] = {"format": "jaxlin", "version": 1, "kind": "linear"}
     leaves: dict[str, Any] = {"w": linear.w, "b": linear.b}
     if isinstance(model, Fit):
         header["kind"] = "fit"
         leaves |= {name: getattr(model, name) for name in BY_LANE + OPTIONAL}
+        if np.ndim(model.status) == np.ndim(linear.b) - 1:
+            header |= {"version": 2, "joint": True}
     elif isinstance(model, Predictor):
         header["kind"] = "predictor"
         header |= {name: getattr(model, name) for name in ("target", "classes", "missing")}
         header |= {key: getattr(model.encoding, key) for key in ("numbers", "dates", "categories")}
         leaves |= {name: getattr(model.encoding, name) for name in BY_NUMBER}
+        if model.link is not None:
+            header |= {"version": 2, "link": model.link}
     arrays = {name: _portable(leaf) for name, leaf in leaves.items() if leaf is not None}
     _build(header, arrays)  # Write nothing that `load` would refuse.
     target = Path(path)
@@ -101,6 +106,7 @@ def _build(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Saved
     if header["kind"] == "linear":
         return model
     if header["kind"] == "fit":
+        lanes = lanes[:-1] if header.get("joint") else lanes
         extras = {name: shaped(name, lanes, exactly=False) for name in OPTIONAL if name in arrays}
         return Fit(model, **{name: shaped(name, lanes) for name in BY_LANE}, **extras)
     if header["kind"] != "predictor":
@@ -110,4 +116,7 @@ def _build(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Saved
     encoding = Encoding(numbers, list(header["dates"]), dict(header["categories"]), *statistics)
     by_class = (len(classes),) if classes is not None and len(classes) > 2 else ()
     shaped("w", (*by_class, len(encoding.feature_names)))
-    return Predictor(model, encoding, header["target"], classes, header["missing"])
+    link = header.get("link")
+    if link is not None and (classes is None or link != ("softmax" if by_class else "logistic")):
+        raise ValueError(f"its link, {link!r}, does not suit its classes")
+    return Predictor(model, encoding, header["target"], classes, header["missing"], link)

@@ -80,16 +80,25 @@ class Predictor:
     """What `jaxlin sweep` saves. It computes with NumPy, in float64."""
 
     model: Linear
-    """Acts on the encoded features. One lane a class, or none for two classes and for ridge."""
+    """Acts on the encoded features. Three classes or more have a lane each."""
     encoding: Encoding
     target: str
     classes: list[str] | None
-    """None for ridge. Of two classes, a positive score means the second."""
+    """None for regression. Of two classes, a positive score means the second."""
     missing: str
     """What the sweep did with empty cells: "error", "drop" or "fill"."""
+    link: str | None = None
+    """What turns the scores into probabilities: "logistic", "softmax" or nothing."""
 
     def predict(self, columns: Mapping[str, Any]) -> np.ndarray:
         """Labels or values for a DataFrame, or for a dict of columns by name."""
+        return self.decide(self.scores(self._rows(columns)))
+
+    def probabilities(self, columns: Mapping[str, Any]) -> np.ndarray:
+        """A logistic model's probabilities, with a column for each of `classes`."""
+        return self.to_probabilities(self.scores(self._rows(columns)))
+
+    def _rows(self, columns: Mapping[str, Any]) -> Rows:
         numbers, texts = self.encoding.numbers, self.encoding.categories
         table = FrameTable("columns", _select(columns, [*numbers, *texts]), Dialect())
         matrix = table.numbers(numbers, self.encoding.dates)
@@ -101,7 +110,7 @@ class Predictor:
                 "fill it or leave the row out."
             )
         cells = dict(zip(texts, map(partial(self._categories, table), texts), strict=True))
-        return self.decide(self.scores(Rows(matrix, cells)))
+        return Rows(matrix, cells)
 
     def _categories(self, table: FrameTable, name: str) -> np.ndarray:
         cells, values = table.text(name), self.encoding.categories[name]
@@ -122,7 +131,7 @@ class Predictor:
             elif self.missing != "fill":
                 messages.append(f"Column {name!r} has empty cells, which add nothing to the score.")
         for message in filter(None, messages):
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=4)
         return cells
 
     def scores(self, rows: Rows) -> np.ndarray:
@@ -134,6 +143,17 @@ class Predictor:
         count = len(self.encoding.numbers)
         w[..., :count] /= self.encoding.scale
         return Linear(w, self.model.b - w[..., :count] @ self.encoding.shift)
+
+    def require_probabilities(self) -> None:
+        if self.link is None:
+            raise InputError("This model gives no probabilities; sweep with --model logistic.")
+
+    def to_probabilities(self, scores: np.ndarray) -> np.ndarray:
+        from scipy.special import softmax  # It is slow to import.
+
+        self.require_probabilities()
+        by_class = scores if scores.ndim == 2 else np.column_stack([np.zeros_like(scores), scores])
+        return softmax(by_class, axis=1)
 
     def choose(self, scores: np.ndarray) -> np.ndarray:
         """Values, or indices into `classes`."""

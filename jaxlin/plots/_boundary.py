@@ -30,7 +30,8 @@ def boundary(
 ) -> Axes:
     """The rows `X` and `y` that `fit` was given, under its model at one strength.
 
-    `margins` draws the lines `f(x) = ±1` and, for an exact fit, rings the support vectors.
+    `margins` is for an SVM. It draws the lines `f(x) = ±1`, or for a joint loss those where a class
+    leads by 1, and rings an exact fit's support vectors.
     """
     model = fit.model if isinstance(fit, Fit) else fit
     points, signs = np.asarray(X, float), np.asarray(check_labels(np.asarray(y)))
@@ -48,6 +49,7 @@ def boundary(
     names = list(map(str, getattr(X, "columns", ("x₁", "x₂")) if names is None else names))
     if len(names) != 2 or len(classes) != len(default):
         raise ValueError(f"Pass two names and {len(default)} classes.")
+    joint = isinstance(fit, Fit) and np.ndim(fit.status) < np.ndim(model.b)
     support: Any = np.zeros(len(points), bool)
     # Only an exact fit's duals are exactly zero away from the margin.
     if margins and isinstance(fit, Fit) and fit.dual is not None and fit.history is None:
@@ -103,8 +105,9 @@ def boundary(
         for lane, values in enumerate(scores):
             rivals = np.delete(scores, lane, axis=0).max(axis=0) if len(w) > 1 else 0
             trace(values - rivals, 0, "black", "-", 1.3)
-            for level in (-1, 1) if margins else ():
-                trace(values, level, COLOURS[lane] if len(w) > 1 else "black", "--", 0.7)
+            lead, levels = (values - rivals, [1]) if joint else (values, [-1, 1])
+            for level in levels if margins else []:
+                trace(lead, level, COLOURS[lane] if len(w) > 1 else "black", "--", 0.7)
         ax.plot([], [], color="black", label="boundary")
         if margins:
             ax.plot([], [], color="black", linestyle="--", linewidth=0.7, label="margins")

@@ -48,7 +48,7 @@ def coefficients(
     counts = np.count_nonzero(w, axis=1)
     # From the strongest penalty, which is the least C but the greatest alpha.
     inwards = slice(None, None, 1 if counts[0] < counts[-1] else -1)
-    selects = len(np.unique(counts[counts > 0])) > 1
+    selects = counts.min() < counts.max()
     for colour, j in zip(cycle(COLOURS), named):
         name = f"column {labels[j]}" if str(labels[j]).isdecimal() else str(labels[j])
         marker = "o" if len(w) == 1 else ""

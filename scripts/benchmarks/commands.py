@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.datasets import load_svmlight_file
 
 import jaxlin
 from benchmarks.contest import THREADS, Case, Variants
+from benchmarks.data import Library
 from benchmarks.inputs import SEARCH_GRID, Source
 
 PACKAGE = Path(jaxlin.__file__).parent
@@ -36,6 +38,20 @@ model, name, scoring = {
 pipeline = Pipeline([("scale", StandardScaler()), ("model", model)])
 search = GridSearchCV(pipeline, {name: list(map(float, grid))}, scoring=scoring, n_jobs=int(jobs))
 search.fit(table[:, 1:], table[:, 0])
+with open(out, "wb") as file:
+    pickle.dump(search.best_estimator_, file)
+print(search.best_score_)
+"""
+PEER_TEXT = """
+import pickle, sys
+from sklearn.datasets import load_svmlight_file
+from sklearn.model_selection import GridSearchCV
+from sklearn.svm import LinearSVC
+
+data, out, jobs, *grid = sys.argv[1:]
+X, y = load_svmlight_file(data)
+X.indices, X.indptr = X.indices.astype("int32"), X.indptr.astype("int32")
+search = GridSearchCV(LinearSVC(), {"C": list(map(float, grid))}, n_jobs=int(jobs)).fit(X, y)
 with open(out, "wb") as file:
     pickle.dump(search.best_estimator_, file)
 print(search.best_score_)
@@ -64,8 +80,8 @@ def _write(folder: Path, X: np.ndarray, y: np.ndarray) -> Path:
     return folder / "survey.csv"
 
 
-def _our_sweep(data: Path, family: str, grid: np.ndarray) -> float:
-    out = data.with_suffix("")
+def _our_sweep(data: Path, family: str, grid: np.ndarray, out: Path | None = None) -> float:
+    out = out or data.with_suffix("")
     options = "--target", "y", "--model", family, "--out", out, "--no-plots", "--strengths", *grid
     _python("-m", "jaxlin", "sweep", data, "--solver", "exact", *options)
     with open(out / "results.csv", encoding="utf-8-sig") as file:
@@ -74,6 +90,10 @@ def _our_sweep(data: Path, family: str, grid: np.ndarray) -> float:
 
 def _peer_sweep(data: Path, family: str, grid: np.ndarray, jobs: int = 1) -> float:
     return float(_python("-c", PEER_SWEEP, data, data.with_suffix(".pickle"), family, jobs, *grid))
+
+
+def _best(score: float, *_: Any) -> str:
+    return f"best score {score:.4f}"
 
 
 def sweep_case(family: str, source: Source, folder: Path) -> Case:
@@ -87,13 +107,31 @@ def sweep_case(family: str, source: Source, folder: Path) -> Case:
         data = _write(folder, X, y)
         return lambda: _peer_sweep(data, family, SEARCH_GRID, jobs)
 
-    def judge(score: float, *_: np.ndarray) -> str:
-        return f"best score {score:.4f}"
-
     script = Variants({f"{jobs} jobs": partial(peer, jobs) for jobs in THREADS})
     contestants = {"jaxlin": ours, "GridSearchCV script": script}
     return Case(
-        f"jaxlin sweep, {family}, {source}", source, contestants, judge, "commands", warm=False
+        f"jaxlin sweep, {family}, {source}", source, contestants, _best, "commands", warm=False
+    )
+
+
+def news_case(library: Library) -> Case:
+    """Twenty classes of raw counts, with each side's default loss, which is the squared hinge."""
+    data, out = library.folder / "libsvm/news20.gz", library.cache / "news20"
+
+    def ours(_: Any, y: np.ndarray) -> Callable[[], float]:
+        compileall.compile_dir(PACKAGE, quiet=1)
+        return partial(_our_sweep, data, "svm", len(y) * SEARCH_GRID, out)
+
+    def peer(*_: Any) -> Callable[[], float]:
+        arguments = data, out.with_suffix(".pickle"), max(THREADS), *SEARCH_GRID
+        return lambda: float(_python("-c", PEER_TEXT, *arguments))
+
+    load, contestants = (
+        partial(load_svmlight_file, data),
+        {"jaxlin": ours, "GridSearchCV script": peer},
+    )
+    return Case(
+        "jaxlin sweep, news20, 20 classes", load, contestants, _best, "commands", warm=False
     )
 
 

@@ -81,4 +81,5 @@ def cases(library: Library) -> Iterator[Case]:
     yield predict_case(letter(26, DOUBLE))
 
     yield from sweep_commands(library)
+    yield commands.news_case(library)
     yield commands.predict_case(real(20000, 30, DOUBLE), library.cache)

@@ -165,6 +165,12 @@ def test_optimizer_names_are_optimizers():
         ("d.csv --target label --grid 1 10 1e9", "COUNT from 2 to 1000"),
         ("d.csv --target label --strengths 0", "must be positive"),
         ("d.csv --target label --strengths 1 --steps 10000000000", "the limit is 1 GiB"),
+        ("d.csv --target label --loss crammer_singer", "three classes or more"),
+        ("d.csv --target label --scoring top_2_accuracy", "svm has no --scoring"),
+        ("d.csv --target label --epsilon 1", "is for --model svr"),
+        ("d.csv --target label --l1-ratio 2", "from 0 to 1"),
+        ("d.csv --target label --l1-ratio 1 --steps 5", "needs the exact solver"),
+        ("d.csv --target label --model svr --solver both", "needs the exact solver"),
         ("d.csv --target label --folds 61", "too few"),
         ("d.csv --target label --solver exact --steps 5", "--solver optax"),
         ("d.csv --target label --out d.csv/sub", "another --out"),
@@ -286,6 +292,7 @@ def test_an_exact_sweep_loads_and_compiles_only_what_it_needs():
     loaded = set(done.stdout.split())
     assert "matplotlib.figure" in loaded and "Compiling" not in done.stderr
     assert not loaded & {"optax", "sklearn", "tqdm", "matplotlib.pyplot", "jax.experimental.sparse"}
+    assert "duckdb" not in loaded
 
 
 @pytest.mark.filterwarnings("error")

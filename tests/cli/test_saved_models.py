@@ -40,6 +40,19 @@ def test_a_fit_keeps_every_field(tmp_path):
     assert jax.tree.all(jax.tree.map(np.array_equal, loaded, fit))
 
 
+def test_only_a_joint_fit_needs_version_2(tmp_path):
+    def version():
+        with np.load(tmp_path / "fit.npz") as archive:
+            return json.loads(archive["header"].tobytes())["version"]
+
+    labels = jaxlin.logistic.one_vs_rest(np.arange(3), 3)
+    for loss, expected in ("logistic", 1), ("softmax", 2):
+        fit = jaxlin.logistic.fit(np.eye(3, 2), labels, [1.0, 2.0], loss=loss)
+        jaxlin.save(tmp_path / "fit.npz", fit)
+        assert version() == expected
+        assert jax.tree.all(jax.tree.map(np.array_equal, jaxlin.load(tmp_path / "fit.npz"), fit))
+
+
 def test_bfloat16_is_kept_as_float32(tmp_path):
     jaxlin.save(tmp_path / "m.npz", Linear(np.array([1.5], jnp.bfloat16), 0.0))
     assert jaxlin.load(tmp_path / "m.npz").w.tolist() == [1.5]
@@ -55,14 +68,16 @@ def test_version_1_files_open():
     predictor = jaxlin.load(VERSION_1 / "predictor.npz")
     with pytest.warns(UserWarning, match="never saw.*'green'"):
         assert predictor.predict(columns).tolist() == ["yes", "no", "yes", "yes"]
+    with pytest.raises(ValueError, match="--model logistic"):
+        predictor.probabilities({"size": [1], "colour": ["red"]})
     with pytest.raises(ValueError, match="lacks 'colour'"):
         predictor.predict({"size": [1]})
 
 
 def test_a_newer_file_asks_for_an_upgrade(tmp_path):
     jaxlin.save(tmp_path / "m.npz", MODEL)
-    rewrite(tmp_path / "m.npz", {"version": 2, "kind": "unheard of"})
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    rewrite(tmp_path / "m.npz", {"version": 3, "kind": "unheard of"})
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         jaxlin.load(tmp_path / "m.npz")
 
 
