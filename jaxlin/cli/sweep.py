@@ -9,6 +9,7 @@ from jaxlin._arrays.device import computing_in
 from jaxlin._core.data import check_data
 from jaxlin._core.result import quietly
 from jaxlin._verbs import grid as grids
+from jaxlin._verbs.folds import Folds
 from jaxlin._verbs.search import LEAST_LEAD, Search
 from jaxlin.cli.dataset import Dataset
 from jaxlin.cli.folds import make_folds
@@ -17,7 +18,7 @@ from jaxlin.cli.runs import Job, Run, fit_weight
 from jaxlin.cli.scores import known_scorers
 from jaxlin.cli.settings import Settings
 from jaxlin.cli.solvers import choose_solvers, svr_loss
-from jaxlin.files.errors import InputError, log
+from jaxlin.files.errors import InputError, listing, log
 from jaxlin.svm._cross_validate import default_loss
 
 # The library's default in float32, at which `w` is within 1%. A sparse solver pays for each digit.
@@ -93,6 +94,8 @@ def _for_data(settings: Settings, dataset: Dataset) -> Settings:
             f"--l1-ratio does not work with the {settings.loss} loss, which fits all classes "
             "together. Pass --positive LABEL, or --model svm with its default loss."
         )
+    if settings.is_joint and settings.solver != "exact":
+        raise InputError(f"The {settings.loss} loss needs --solver exact.")
     if dataset.is_sparse and settings.solver == "exact" and settings.tol is None:
         settings = replace(settings, tol=SPARSE_TOL)
     return settings
@@ -101,6 +104,8 @@ def _for_data(settings: Settings, dataset: Dataset) -> Settings:
 def _run_solvers(dataset: Dataset, settings: Settings) -> tuple[dict[str, Run], Search]:
     """Each solver's run, and the search of the last one, whose grid the others take."""
     folds = make_folds(dataset, settings).each()
+    if settings.model == "logistic":
+        _warn_of_absent_classes(dataset, folds)
     *others, last = (
         Job(name, solver, dataset, settings) for name, solver in choose_solvers(settings).items()
     )
@@ -133,6 +138,15 @@ def _grid(dataset: Dataset, settings: Settings) -> np.ndarray:
         return np.asarray(grids.default_alpha(data, settings.intercept))
     loss = getattr(losses, settings.loss) if settings.loss else svr_loss(settings, y, weight)
     return np.asarray(grids.default_C(data, settings.intercept, grids.C_COUNT, loss))
+
+
+def _warn_of_absent_classes(dataset: Dataset, folds: list[Folds]) -> None:
+    absent = [np.setdiff1d(dataset.y[held], dataset.y[train]) for train, held in folds]
+    if names := np.take(dataset.classes or [], np.unique(np.concatenate(absent))).tolist():
+        log.warning(
+            f"A fold scores class {listing(names)} without having trained on it. Those rows add "
+            "about the same huge log loss at every C, so judge the model by its accuracy."
+        )
 
 
 def _warn_of_failures(name: str, run: Run) -> None:

@@ -26,7 +26,7 @@ def coefficients(
     """The coefficients by strength, with a line at the `chosen` one.
 
     The columns in `highlight`, by default the seven largest, are coloured and named. Where the
-    penalty selects, a triangle marks the last strength at which each of them is still zero, and
+    penalty selects, a triangle marks the last strength at which each one is still zero, and
     the top edge counts the non-zeros. `target` picks one of several targets or classes.
     """
     strengths, order = by_strength(fit)
@@ -48,19 +48,22 @@ def coefficients(
     counts = np.count_nonzero(w, axis=1)
     # From the strongest penalty, which is the least C but the greatest alpha.
     inwards = slice(None, None, 1 if counts[0] < counts[-1] else -1)
-    selects = counts.min() < counts.max()
+    selects, first = counts.min() < counts.max(), np.argmax(w[inwards] != 0, axis=0)
+    entry = strengths[inwards][first - 1]
     for colour, j in zip(cycle(COLOURS), named):
         name = f"column {labels[j]}" if str(labels[j]).isdecimal() else str(labels[j])
         marker = "o" if len(w) == 1 else ""
         ax.plot(strengths, w[:, j], color=colour, marker=marker, label=literal(name))
-        if selects and (first := np.argmax(w[inwards, j] != 0)):
-            ax.plot(strengths[inwards][first - 1], 0, "^", color=colour, markersize=6, zorder=3)
+        if selects and first[j]:
+            ax.plot(entry[j], 0, "^", color=colour, markersize=6, zorder=3)
     if len(shown := others[: max(MOST_PATHS - len(named), 0)]):
         label = f"{len(shown)} others" if len(shown) == len(others) else f"next {len(shown)}"
         # One line with breaks in it draws many times faster than a line for each.
         across = np.tile(np.append(strengths, np.nan), len(shown))
         up = np.pad(w[:, shown].T, ((0, 0), (0, 1)), constant_values=np.nan).ravel()
         ax.plot(across, up, color="#CCCCCC", linewidth=0.5, label=label, zorder=1)
+        if selects and len(entries := np.unique(entry[shown[first[shown] > 0]])):
+            ax.plot(entries, 0 * entries, "^", color=GREY, markersize=3)
     if chosen is not None:
         mark_strength(ax, chosen)
     if selects:

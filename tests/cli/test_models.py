@@ -55,7 +55,8 @@ def test_a_class_that_arrives_late_does_not_stop_the_softmax(run):
     y = np.where((np.arange(ROWS) > 45) & (X[:, 0] > 0), 2, SIGNAL > 0)
     write(**FEATURES, t=np.arange(ROWS), y=y)
     printed = run(*SWEEP, "--model", "logistic", "--time", "t", "--strengths", 1, 30)
-    assert "warning" not in printed.err and summary()["best"]["C"] == 30
+    (warning,) = printed.err.splitlines()
+    assert "class '2' without having trained" in warning and summary()["best"]["C"] == 30
     assert saved().probabilities({"a": [2], "b": [-2000]})[0, 2] > 0.1
 
 
