@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import betainc, ndtr, ndtri
-from scipy.special import stdtr, stdtrit
 
 from jaxlin._arrays.control import fori_loop
+from jaxlin._arrays.lazy import special
 from jaxlin._arrays.namespace import on_host
 from jaxlin._arrays.precision import epsilon
 
@@ -13,7 +13,7 @@ from jaxlin._arrays.precision import epsilon
 def quantile(level: float, freedom: Array) -> Array:
     """The `t` that Student's distribution stays within, in magnitude, with probability `level`."""
     if on_host():
-        return -stdtrit(freedom, (1 - level) / 2)
+        return -special.stdtrit(freedom, (1 - level) / 2)
 
     def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = jnp.sqrt(bracket[0] * bracket[1])
@@ -37,7 +37,7 @@ def quantile(level: float, freedom: Array) -> Array:
 def p_value(t: Array, freedom: Array) -> Array:
     """The probability of a magnitude beyond that of `t`."""
     if on_host():
-        return 2 * stdtr(freedom, -abs(t))
+        return 2 * special.stdtr(freedom, -abs(t))
     # Each side of the beta function keeps the digits that the other's argument rounds away.
     ratio, half, small = t**2 / freedom, freedom / 2, abs(t) < 1
     a, b = jnp.where(small, 0.5, half), jnp.where(small, half, 0.5)
