@@ -41,13 +41,20 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, lanes: Any) ->
     if not on_host():
         return lax.scan(lambda *at: varying(step(*at)), varying(carry), lanes)
     leaves, structure = jax.tree.flatten(lanes)
-    results = []
-    with Progress(total=len(leaves[0])) as progress:
-        for lane in zip(*leaves, strict=True):
+    count, tables = len(leaves[0]), None
+    with Progress(total=count) as progress:
+        for place, lane in enumerate(zip(*leaves, strict=True)):
             carry, result = step(carry, jax.tree.unflatten(structure, lane))
-            results.append(result)
+            # Written out at once, a lane's memory serves the next, which spares it page faults.
+            parts, shape = jax.tree.flatten(result)
+            parts = list(map(np.asarray, parts))
+            tables = tables or [np.empty((count, *part.shape), part.dtype) for part in parts]
+            for number, part in enumerate(parts):
+                wider = np.result_type(tables[number], part)
+                tables[number] = tables[number].astype(wider, copy=False)
+                tables[number][place] = part
             progress.advance()
-    return carry, jax.tree.map(lambda *parts: np.stack(parts), *results)
+    return carry, jax.tree.unflatten(shape, tables or [])
 
 
 def map_groups(function: Callable[[Any], Carry], lanes: Any, size: int | None = None) -> Carry:
@@ -136,7 +143,8 @@ def stop_gradient(tree: Carry) -> Carry:
 def take(values: Any, index: Any) -> Any:
     """`values[index]` for indices known to be in range."""
     if on_host():
-        return values[index]
+        # `take` is several times quicker on short rows, but would first copy any other layout.
+        return values.take(index, 0) if values.flags.c_contiguous else values[index]
     return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 

@@ -30,6 +30,10 @@ WIDENED_ENTRIES = 2**20
 ALIGNMENT = 64
 LARGE_BYTES = 2**16
 
+# Once glibc has freed a block of up to 32 MB, it keeps smaller ones for reuse. Until then it hands
+# each temporary back to the system, and a first call pays in page faults. This touches no page.
+np.empty(2**25 - 2**16, np.uint8)
+
 # The process in which this module first used JAX, whose threads a fork leaves behind.
 _first_process: list[int] = []
 

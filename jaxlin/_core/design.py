@@ -158,7 +158,7 @@ class Design:
     def rows(self, index: Array, real: Array) -> Array:
         """The rows at `index`, with zeros for those that are not `real`."""
         if on_host():
-            return self._host_rows(self.X[index], real)
+            return self._host_rows(take(self.X, index), real)
         return xp.where(real[:, None], self.extend(take(self.X, index) - self.shift[None], 1), 0)
 
     def block(self, start: Array, scale: Array, *, narrow: bool = False) -> Array:
@@ -218,11 +218,20 @@ class _Summary(NamedTuple):
     reach: Largest
 
 
+def _column_maxima(rows: Any) -> Any:
+    """NumPy pays for each row of a reduction, so short rows are first laid side by side."""
+    whole = len(rows) // SHORT_SUM * SHORT_SUM
+    if whole and rows.flags.c_contiguous:
+        folded = rows[:whole].reshape(whole // SHORT_SUM, -1).max(axis=0)
+        rows = np.concatenate([folded.reshape(SHORT_SUM, -1), rows[whole:]])
+    return rows.max(axis=0)
+
+
 def _moments(share: Array, rows: Array) -> tuple[Array, Array, Array]:
     """The columns' weighted sums and sums of squares, and their largest sizes."""
     if on_host():
         first, squares = matmul(share, rows), xp.square(rows, out=rows)
-        return first, matmul(share, squares), xp.sqrt(squares.max(axis=0))
+        return first, matmul(share, squares), xp.sqrt(_column_maxima(squares))
     if not is_small(len(rows)):
         return matmul(share, rows), matmul(share, rows * rows), abs(rows).max(axis=0)
     # Short columns are quicker in one fused pass.

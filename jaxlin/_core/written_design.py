@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from jaxlin._arrays.control import take
 from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.running import WIDENED_ENTRIES
 from jaxlin._arrays.sparse import SparseMatrix
@@ -35,7 +36,7 @@ class WrittenDesign(Design):
 
     def rows(self, index: Any, real: Any) -> Any:
         """The host pads nothing, so every row is `real`."""
-        return self.table[index]
+        return take(self.table, index)
 
 
 def _written(design: Design, table: Any) -> WrittenDesign:

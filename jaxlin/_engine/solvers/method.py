@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Protocol
 
 from jax import Array
 
-from jaxlin._arrays.control import select_lanes
+from jaxlin._arrays.control import pick, select_lanes
 from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import divide
 from jaxlin._core.design import Design
@@ -79,4 +79,5 @@ class Trail(NamedTuple):
     def stride(self, cost: Array, power: float) -> Array:
         """How many times its last move a quantity goes on, if it is linear in `cost ** power`."""
         ahead, behind = (cost / self.cost) ** power, (self.older_cost / self.cost) ** power
-        return xp.nan_to_num(divide(ahead - 1, 1 - behind), posinf=0, neginf=0)
+        stride = divide(ahead - 1, 1 - behind)
+        return pick(abs(stride) < xp.inf, stride, xp.zeros_like(stride))

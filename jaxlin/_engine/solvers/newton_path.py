@@ -66,9 +66,9 @@ class Newton:
         space = self.space
         problem, first_theta = self.setup.problem(space.design, cost), space.lower(own.theta)
         problem = replace(problem, wide_sums=on_host() and bool(goal.strict))
-        cold = lagrangian.first_stiffness(problem, self.unit)
 
         def alone(_: Any) -> Any:
+            cold = lagrangian.first_stiffness(problem, self.unit)
             warm = pick(own.dual.any(), WARM_STIFFNESS * cold, cold)
             repair = xp.minimum(own.stiffness, REPAIR_STIFFNESS * abs(own.dual).max())
             stiffness = pick((own.repairs > 0) & own.dual.any(), repair, warm)
@@ -83,9 +83,10 @@ class Newton:
             beginning = first_theta, own.residual, own.dual, stiffness
             return beginning, summed, RunningSum(dual_sum, 0 * dual_sum)
 
-        old = memory.state
-        followed = _follow(problem, memory, self.unit), old.summed, old.dual_sum
-        lonely = own.binding | ~memory.trail.reaches(cost)
+        old, lonely = memory.state, own.binding | ~memory.trail.reaches(cost)
+        followed: Any = None
+        if not (on_host() and lonely):
+            followed = _follow(problem, memory, self.unit), old.summed, old.dual_sum
         beginning, summed, dual_sum = masked_if(lonely, alone, followed)
         point = lagrangian.restart(problem, *beginning)
         steps = xp.int32(0)
