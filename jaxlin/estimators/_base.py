@@ -1,9 +1,10 @@
 """Prediction, in NumPy alone, and the fitted attributes that the estimators share."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.extmath import safe_sparse_dot
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -12,12 +13,18 @@ from jaxlin import Linear
 from jaxlin.estimators._inputs import is_plain, widened
 
 
+def is_finite(model: Linear) -> bool:
+    return bool(np.isfinite(model.w).all() and np.isfinite(model.b).all())
+
+
 class LinearEstimator(BaseEstimator):
     fit_intercept: bool
     coef_: Any
     intercept_: Any
 
     def _set_model(self, model: Linear) -> None:
+        if not is_finite(model):
+            raise ValueError("The fit overflowed. Scale X and y down, as StandardScaler does.")
         self.coef_ = np.array(model.w)
         self.intercept_ = np.array(model.b)[()] if self.fit_intercept else 0.0
 
@@ -36,7 +43,7 @@ class LinearEstimator(BaseEstimator):
         return tags
 
 
-class LinearRegressor(MultiOutputMixin, RegressorMixin, LinearEstimator):
+class LinearRegressor(RegressorMixin, LinearEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """Predictions, `(n,)` or `(n, targets)`."""
         return self._scores(X)
@@ -56,3 +63,18 @@ class LinearClassifier(ClassifierMixin, LinearEstimator):
         return self.classes_[
             (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
         ]
+
+
+class Sparsifiable(LinearEstimator):
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix."""
+        check_is_fitted(self, "coef_")
+        self.coef_ = sparse.csr_array(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as a NumPy array again."""
+        check_is_fitted(self, "coef_")
+        if sparse.issparse(self.coef_):
+            self.coef_ = self.coef_.toarray()
+        return self

@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
+from sklearn.base import MultiOutputMixin
 from sklearn.utils.validation import check_array, validate_data
 
 from jaxlin._arrays.checks import CAST_TOLERANCE
@@ -50,7 +51,7 @@ def training_data(
         dtype=[np.float64, np.float32, np.float16],
         # The solvers scan X themselves, and excuse rows of zero weight.
         ensure_all_finite=False,
-        multi_output=regression,
+        multi_output=isinstance(estimator, MultiOutputMixin),
         y_numeric=regression,
     )
     X, y = _compact(X), y.toarray() if sparse.issparse(y) else y

@@ -1,4 +1,4 @@
-"""The call of `ridge.fit` that the three regressors share."""
+"""The call of `ridge.fit` that the least-squares regressors share."""
 
 from typing import Any
 

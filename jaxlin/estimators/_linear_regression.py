@@ -4,8 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn import linear_model
+from sklearn.base import MultiOutputMixin
 
-from jaxlin import Linear
+from jaxlin import Linear, Penalty
 from jaxlin.estimators import _least_squares, _options
 from jaxlin.estimators._base import LinearRegressor
 from jaxlin.estimators._inputs import training_data
@@ -16,7 +17,7 @@ DEFAULT_TOL = 1e-6
 
 # `RANSACRegressor` knows how many rows to draw only for scikit-learn's own class.
 @linear_model.LinearRegression.register
-class LinearRegression(LinearRegressor):
+class LinearRegression(MultiOutputMixin, LinearRegressor):
     """Least squares with scikit-learn's parameters; the minimum-norm answer if there are many.
 
     The rank is decided at the data's rounding level, so small singular values are never cut off
@@ -25,7 +26,8 @@ class LinearRegression(LinearRegressor):
     Attributes
     ----------
     coef_, intercept_, rank_, n_features_in_, feature_names_in_
-        As in scikit-learn. There is no `singular_`, and `rank_` is None for large sparse input.
+        As in scikit-learn. There is no `singular_`, and `rank_` is None with `positive` and for
+        large sparse input.
     """
 
     def __init__(
@@ -45,15 +47,18 @@ class LinearRegression(LinearRegressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit a `y` of shape `(n,)` or `(n, targets)`."""
-        if self.positive:
-            raise _options.unsupported("positive=True", "Use scikit-learn's LinearRegression.")
+        _options.one_of("positive", self.positive, True, False)
         if _options.number("tol", self.tol, zero_allowed=True) > DEFAULT_TOL:
             raise _options.unsupported(
                 f"cutting off singular values at tol={self.tol}",
                 "Leave tol at its default, or damp them with Ridge.",
             )
         X, y, weight = training_data(self, X, y, sample_weight, regression=True)
-        fit = _least_squares.solve(X, y, weight, np.zeros(1), fit_intercept=self.fit_intercept)
+        options = {
+            "fit_intercept": self.fit_intercept,
+            "penalty": Penalty(nonnegative=self.positive),
+        }
+        fit = _least_squares.solve(X, y, weight, np.zeros(1), **options)
         self._set_model(Linear(fit.model.w[0], fit.model.b[0]))
         self.rank_ = None if fit.rank is None else int(fit.rank.max())
         warn_unless_converged(self, fit.status, fit.gap)

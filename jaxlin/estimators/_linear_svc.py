@@ -3,31 +3,32 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils.validation import check_is_fitted
 
+from jaxlin import Penalty
 from jaxlin.estimators import _options
+from jaxlin.estimators._base import Sparsifiable
 from jaxlin.estimators._inputs import training_data
-from jaxlin.estimators._one_vs_rest import OneVsRestSVM, encode
+from jaxlin.estimators._labels import encode
 from jaxlin.estimators._solving import warn_unless_converged
+from jaxlin.estimators._svm import SVM
 
 
-class LinearSVC(OneVsRestSVM):
+class LinearSVC(SVM, Sparsifiable):
     """A linear SVM with scikit-learn's parameters, solved exactly, with an unpenalised bias.
 
     `C` weighs the summed loss, as in scikit-learn, and the default loss is the squared hinge.
     `max_iter` limits the Newton steps. `tol` bounds the relative duality gap in float32, and its
     square does in float64. `dual`, `intercept_scaling` and `random_state` cannot change the
-    optimum, and have no effect.
+    optimum, and have no effect. `multi_class="crammer_singer"` has its own hinge, not `loss`.
 
     Attributes
     ----------
     coef_, intercept_, classes_, n_iter_, n_features_in_, feature_names_in_
         As in scikit-learn.
     support_ : ndarray of shape (n_support,)
-        The rows that are support vectors in any one-vs-rest problem, in ascending order.
-    dual_coef_ : ndarray of shape (n_problems, n_support)
-        Duals times their labels' signs, so that `coef_` is `dual_coef_ @ X[support_]`.
+        The rows that are support vectors for any class, in ascending order.
+    dual_coef_ : ndarray of shape (len(coef_), n_support)
+        Duals times their labels' signs. With the L2 penalty, `coef_` is `dual_coef_ @ X[support_]`.
     gap_ : ndarray of shape (n_problems,)
         An upper bound on `(objective - optimum) / objective`.
     """
@@ -62,40 +63,25 @@ class LinearSVC(OneVsRestSVM):
         self.max_iter = max_iter
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit one SVM for two classes, or one for each class against the rest."""
+        """Fit one SVM for two classes; for more, each against the rest, or all of them jointly."""
         self._check_options()
         C = np.array([_options.number("C", self.C)])
         X, y, weight = training_data(self, X, y, sample_weight, regression=False)
         labels = encode(y, weight)
-        fit = self._solve(X, labels, weight, C)
+        penalty = Penalty(l1_ratio=1.0) if self.penalty == "l1" else None
+        fit = self._solve(X, labels, weight, C, penalty, joint=self.multi_class != "ovr")
         self._set_fit(fit, labels)
         if self.verbose:
             print(fit)
         warn_unless_converged(self, fit.status, fit.gap)
         return self
 
-    def sparsify(self) -> Self:
-        """Store `coef_` as a sparse matrix."""
-        check_is_fitted(self, "coef_")
-        self.coef_ = sparse.csr_array(self.coef_)
-        return self
-
-    def densify(self) -> Self:
-        """Store `coef_` as a NumPy array again."""
-        check_is_fitted(self, "coef_")
-        if sparse.issparse(self.coef_):
-            self.coef_ = self.coef_.toarray()
-        return self
-
     def _check_options(self) -> None:
-        self._check_solver_options()
         _options.one_of("penalty", self.penalty, "l2", "l1")
         _options.one_of("multi_class", self.multi_class, "ovr", "crammer_singer")
         _options.one_of("dual", self.dual, "auto", True, False)
         _options.number("intercept_scaling", self.intercept_scaling)
-        if self.penalty == "l1":
-            raise _options.unsupported("penalty='l1'", "Use 'l2', or scikit-learn's LinearSVC.")
-        if self.multi_class == "crammer_singer":
+        if self.penalty == "l1" and self.multi_class == "crammer_singer":
             raise _options.unsupported(
-                "multi_class='crammer_singer'", "Use 'ovr', or scikit-learn's LinearSVC."
+                "penalty='l1' with multi_class='crammer_singer'", "Use 'l2', or multi_class='ovr'."
             )

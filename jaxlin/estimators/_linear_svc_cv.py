@@ -7,18 +7,17 @@ from typing import Any, Self
 import numpy as np
 
 from jaxlin import losses
-from jaxlin._core.data import check_data
-from jaxlin._verbs.grid import default_C
 from jaxlin.estimators import _options
 from jaxlin.estimators._calibration import calibrate
 from jaxlin.estimators._inputs import training_data
+from jaxlin.estimators._labels import encode
 from jaxlin.estimators._linear_svc import LinearSVC
-from jaxlin.estimators._one_vs_rest import OneVsRestSVM, encode
 from jaxlin.estimators._selection import CrossValidated
-from jaxlin.estimators._solving import shared, solving, warn_unless_converged
+from jaxlin.estimators._solving import default_Cs, shared
+from jaxlin.estimators._svm import SVM
 
 
-class LinearSVCCV(OneVsRestSVM, CrossValidated):
+class LinearSVCCV(SVM, CrossValidated):
     """`GridSearchCV(LinearSVC(), {"C": Cs})` in one estimator, with calibrated probabilities.
 
     `Cs` is a grid of scikit-learn's C, or the length of one that follows the data's scale and
@@ -67,36 +66,37 @@ class LinearSVCCV(OneVsRestSVM, CrossValidated):
 
         `groups` goes to the splitter, and `params` are routed to it and to the scorer.
         """
-        self._check_solver_options()
         self._check_scoring()
         X, y, weight = training_data(self, X, y, sample_weight, regression=False)
         metadata, labels, data = self._route(weight, groups, params), encode(y, weight), shared(X)
         automatic = isinstance(self.Cs, numbers.Integral)
         if automatic:
-            grid = self._default_grid(data, weight)
+            count = _options.count("Cs", self.Cs)
+            grid = default_Cs(self, data, labels.positive, weight, count, losses.hinge)
         else:
             grid = _options.grid("Cs", self.Cs, zero_allowed=False)
         folds, probe = self._make_folds(X, y, weight, metadata), LinearSVC()
         probe.classes_ = labels.classes
         score = self._scorer(probe, X, y, np.where(labels.positive, 1.0, -1.0), metadata)
         solve = partial(self._solve, data, labels)
-        found = self._search(solve, score, folds, grid, grows=automatic)
+        found, _ = self._search(
+            [solve], score, folds, grid, grows=automatic, keep=lambda fit: fit.model
+        )
         best, models = found.best, found.trials.kept
 
         fit = solve(weight, found.strengths[[best]])
         self._set_fit(fit, labels)
         self.Cs_, self.C_ = found.strengths, float(found.strengths[best])
-        self.scores_, self.best_score_ = found.trials.scores, float(found.scores[best])
+        self.scores_, self.best_score_ = found.trials.scores[..., 0], float(found.scores[best])
         unseen = [
             X[fold.held_out] @ w.T + b
-            for fold, w, b in zip(folds, models.w[:, best], models.b[:, best], strict=True)
+            for fold, w, b in zip(folds, models.w[:, best, 0], models.b[:, best, 0], strict=True)
         ]
         rows = np.concatenate([fold.held_out for fold in folds])
         weight = np.ones(len(rows)) if weight is None else weight[rows]
         self.calibration_ = calibrate(np.concatenate(unseen), labels.codes[rows], weight)
 
-        status, gap = found.status_to_report(default_grid=automatic), found.trials.gap
-        warn_unless_converged(self, np.append(status, fit.status), np.append(gap, fit.gap))
+        self._warn_unless_converged(found, fit)
         if not automatic:
             found.warn_at_edge("Cs", "an integer")
         return self
@@ -105,10 +105,3 @@ class LinearSVCCV(OneVsRestSVM, CrossValidated):
         """Probabilities, `(n, classes)`, calibrated on the out-of-fold scores at `C_`."""
         scores = self._scores(X)
         return self.calibration_.probabilities(scores)
-
-    def _default_grid(self, X: Any, weight: np.ndarray | None) -> np.ndarray:
-        """That of `svm.cross_validate`, in scikit-learn's C."""
-        with solving(X.dtype):
-            data = check_data(X, np.ones(len(X)), weight, labels=True)
-            grid = default_C(data, self.fit_intercept, _options.count("Cs", self.Cs), losses.hinge)
-        return np.array(grid, np.float64) / (len(X) if weight is None else weight.sum())

@@ -24,15 +24,32 @@ def number(name: str, value: Any, *, zero_allowed: bool = False) -> float:
     return float(grid(name, value, zero_allowed=zero_allowed)[0])
 
 
-def grid(name: str, values: Any, *, zero_allowed: bool) -> np.ndarray:
+def grid(
+    name: str, values: Any, *, zero_allowed: bool, infinity_allowed: bool = False
+) -> np.ndarray:
     """One strength or several, as a 1-D array."""
     array = np.atleast_1d(values)
     if array.ndim != 1 or array.size == 0 or array.dtype.kind not in "iuf":
         raise ValueError(f"{name} is {values!r}; pass a number or a 1-D array of numbers.")
-    if not np.all(np.isfinite(array) & (array >= 0 if zero_allowed else array > 0)):
+    if not np.all(array >= 0 if zero_allowed else array > 0):
         sign = "zero or more" if zero_allowed else "positive"
-        raise ValueError(f"{name} is {values!r}; it must be finite and {sign}.")
+        raise ValueError(f"{name} is {values!r}; it must be {sign}.")
+    if np.isinf(array).any() and not infinity_allowed:
+        raise ValueError(f"{name} is {values!r}; it must be finite.")
     return array.astype(np.float64)
+
+
+def ratios(name: str, values: Any) -> np.ndarray:
+    """One L1 ratio or several, as a 1-D array."""
+    array = grid(name, values, zero_allowed=True)
+    if array.max() > 1:
+        raise ValueError(f"{name} is {values!r}; it must lie from 0 to 1.")
+    return array
+
+
+def ratio(name: str, value: Any) -> float:
+    number(name, value, zero_allowed=True)
+    return float(ratios(name, value)[0])
 
 
 def count(name: str, value: Any) -> int:
@@ -47,3 +64,12 @@ def gap_tolerance(tol: float, dtype: np.dtype) -> float:
     scikit-learn's `tol` bounds a gradient, and near the optimum the gap goes as its square.
     """
     return max(tol**2 if dtype == np.float64 else tol, TIGHTEST_GAP[dtype.name])
+
+
+def limits(estimator: Any, dtype: np.dtype) -> dict[str, Any]:
+    """A solver's keywords, from the estimator's `fit_intercept`, `tol` and `max_iter`."""
+    tol = gap_tolerance(number("tol", estimator.tol, zero_allowed=True), dtype)
+    steps = (
+        {} if estimator.max_iter is None else {"max_steps": count("max_iter", estimator.max_iter)}
+    )
+    return {"fit_intercept": estimator.fit_intercept, "tol": tol, **steps}

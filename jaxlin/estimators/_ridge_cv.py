@@ -5,28 +5,33 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.metrics import check_scoring
 
 from jaxlin import Fit
-from jaxlin._arrays.sparse import is_matrix_free
-from jaxlin._core.data import check_data
+from jaxlin._core.data import Data, check_data
 from jaxlin._verbs.cross_validate import select
 from jaxlin._verbs.grid import default_alpha
-from jaxlin._verbs.scoring import REGRESSION, neg_mean_squared_error
+from jaxlin._verbs.scoring import REGRESSION, neg_mean_squared_error, r2
 from jaxlin._verbs.search import Search
 from jaxlin.estimators import _least_squares, _options
 from jaxlin.estimators._base import LinearRegressor
 from jaxlin.estimators._inputs import training_data
 from jaxlin.estimators._ridge import Ridge
-from jaxlin.estimators._selection import CrossValidated, Metadata
+from jaxlin.estimators._selection import CrossValidated, Metadata, call_scorer
 from jaxlin.estimators._solving import shared, solving, warn_unless_converged
 from jaxlin.ridge._cross_validate import ridge_family
-
-LEAVE_ONE_OUT_SCORING = {None: neg_mean_squared_error} | {
-    scorer.__name__: scorer for scorer in REGRESSION
-}
+from jaxlin.ridge._leave_one_out import check_left_out, predict_left_out
 
 
-class RidgeCV(LinearRegressor, CrossValidated):
+class _Predicted(RegressorMixin, BaseEstimator):
+    """Lets a scorer take predictions in the place of `X`."""
+
+    def predict(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions
+
+
+class RidgeCV(MultiOutputMixin, LinearRegressor, CrossValidated):
     """Ridge regression that chooses its alpha, with scikit-learn's parameters.
 
     `cv=None` is leave-one-out in closed form, scored by the mean squared error; any other `cv`
@@ -35,7 +40,7 @@ class RidgeCV(LinearRegressor, CrossValidated):
 
     Attributes
     ----------
-    coef_, intercept_, alpha_, best_score_, n_features_in_, feature_names_in_
+    coef_, intercept_, alpha_, best_score_, cv_results_, n_features_in_, feature_names_in_
         As in scikit-learn.
     alphas_ : ndarray of shape (n_alphas,)
         The grid.
@@ -68,6 +73,7 @@ class RidgeCV(LinearRegressor, CrossValidated):
         `groups` goes to the splitter, and `params` are routed to it and to the scorer.
         """
         self._check_options(groups)
+        self.__dict__.pop("cv_results_", None)
         given = self.alphas is not None
         grid = _options.grid("alphas", self.alphas, zero_allowed=True) if given else None
         X, y, weight = training_data(self, X, y, sample_weight, regression=True)
@@ -75,7 +81,7 @@ class RidgeCV(LinearRegressor, CrossValidated):
             raise ValueError("X has 1 sample with weight; cross-validation needs at least two.")
         metadata = self._route(weight, groups, params)
         if self.cv is None:
-            found, fit = self._leave_one_out(X, y, weight, grid)
+            found, fit = self._leave_one_out(X, y, weight, grid, metadata)
         else:
             found, fit = self._by_folds(X, y, weight, grid, metadata)
         self._set_model(_least_squares.flatten_single_target(fit.model))
@@ -93,31 +99,60 @@ class RidgeCV(LinearRegressor, CrossValidated):
     def _check_options(self, groups: Any) -> None:
         _options.one_of("gcv_mode", self.gcv_mode, None, "auto", "svd", "eigen")
         self._check_scoring()
-        if self.store_cv_results:
-            raise _options.unsupported("store_cv_results=True", "Use scikit-learn's RidgeCV.")
-        if self.cv is not None and self.alpha_per_target:
-            raise ValueError("alpha_per_target=True needs leave-one-out; pass cv=None.")
+        for name in "alpha_per_target", "store_cv_results":
+            if self.cv is not None and getattr(self, name):
+                raise ValueError(f"{name}=True needs leave-one-out; pass cv=None.")
         if self.cv is None and groups is not None:
             raise ValueError("Leave-one-out cannot use groups; pass a cv such as GroupKFold().")
-        if self.cv is None and self.scoring not in list(LEAVE_ONE_OUT_SCORING):
-            raise _options.unsupported(
-                f"scoring={self.scoring!r} with leave-one-out",
-                f"Use one of {list(LEAVE_ONE_OUT_SCORING)}, or pass cv=5, which takes any scorer.",
-            )
 
-    def _leave_one_out(self, X: Any, y: np.ndarray, weight: Any, grid: Any) -> tuple[Search, Fit]:
-        per_target = bool(self.alpha_per_target) and y.size > len(y)
+    def _leave_one_out(
+        self, X: Any, y: np.ndarray, weight: Any, grid: Any, metadata: Metadata
+    ) -> tuple[Search, Fit]:
+        per_target, intercept = bool(self.alpha_per_target) and y.size > len(y), self.fit_intercept
+        name = neg_mean_squared_error.__name__ if self.scoring is None else self.scoring
+        scorer = check_scoring(self, name)
+        built_in = next((one for one in REGRESSION if one.__name__ == name), None)
+        rows = np.arange(len(y)) if weight is None else np.flatnonzero(weight)
+        keywords = metadata.for_scoring(rows, len(y))
+        stored: dict[float, np.ndarray] = {}
+
+        def score(predictions: np.ndarray, y: np.ndarray) -> Any:
+            if per_target and y.ndim == 2:
+                return [score(*one) for one in zip(predictions.T, y.T, strict=True)]
+            if not np.isfinite(predictions).all():
+                return np.nan
+            return call_scorer(scorer, _Predicted(), predictions, y, **keywords)
+
+        def score_predictions(data: Data, grid: Any) -> tuple[Fit, Any]:
+            fits, predictions = jax.device_get(predict_left_out(intercept, data, grid))
+            if self.store_cv_results:
+                stored.update(zip(np.asarray(grid).tolist(), predictions, strict=True))
+            return fits, np.array([[score(lane[rows], y[rows]) for lane in predictions]], X.dtype)
+
         with solving(X.dtype):
             data = check_data(X, y, weight, labels=False)
-            if is_matrix_free(data.X):
-                raise ValueError(f"X has shape {X.shape}, too large for leave-one-out; pass cv=5.")
-            scorer = LEAVE_ONE_OUT_SCORING[self.scoring]
-            family = ridge_family(data, self.fit_intercept, scorer, per_target, None)
-            found, fit = jax.device_get(select(family, data, grid, None, scorer, per_target))
+            check_left_out(data, "cv=5")
+            family = ridge_family(data, intercept, built_in or r2, per_target, None)
+            if built_in is None or self.store_cv_results:
+                family = family._replace(leave_one_out=score_predictions)
+            found, fit = jax.device_get(
+                select(family, data, grid, None, built_in or r2, per_target)
+            )
         if np.isnan(found.scores).all(axis=0).any():
             raise ValueError("Leave-one-out has no score for any of the alphas; pass larger ones.")
+        if self.store_cv_results:
+            predictions = np.stack([stored[alpha] for alpha in found.strengths.tolist()], axis=-1)
+            self.cv_results_ = self._results(predictions, y, weight)
         warn_unless_converged(self, fit.status, fit.gap)
         return found, fit
+
+    def _results(self, predictions: np.ndarray, y: np.ndarray, weight: Any) -> np.ndarray:
+        """By row, target and alpha: weighted squared errors, or with a scorer the predictions."""
+        weight = np.expand_dims(np.ones(len(y)) if weight is None else weight, (1, 2)[: y.ndim])
+        if self.scoring is not None:
+            return np.where(weight > 0, predictions, np.nan)
+        errors = np.where(weight > 0, y[..., None] - predictions, 0)
+        return (weight * errors**2).astype(predictions.dtype)
 
     def _by_folds(
         self, X: Any, y: np.ndarray, weight: Any, grid: Any, metadata: Metadata
@@ -129,8 +164,7 @@ class RidgeCV(LinearRegressor, CrossValidated):
                 grid = np.array(default_alpha(data, self.fit_intercept), np.float64)
         solve = partial(_least_squares.solve, matrix, y, fit_intercept=self.fit_intercept)
         score = self._scorer(Ridge(), X, y, y, metadata)
-        found = self._search(solve, score, folds, grid, grows=grows)
+        found, _ = self._search([solve], score, folds, grid, grows=grows)
         fit = solve(weight, found.strengths[found.best])
-        status, gap = found.status_to_report(default_grid=grows), found.trials.gap
-        warn_unless_converged(self, np.append(status, fit.status), np.append(gap, fit.gap))
+        self._warn_unless_converged(found, fit)
         return found, fit

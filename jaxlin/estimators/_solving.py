@@ -9,11 +9,16 @@ import numpy as np
 from jax.typing import DTypeLike
 from sklearn.exceptions import ConvergenceWarning
 
+import jaxlin
 from jaxlin import Fit, Status
 from jaxlin._arrays.device import computing_in
 from jaxlin._arrays.matrix import as_matrix
 from jaxlin._arrays.running import resident
+from jaxlin._core.data import check_data
 from jaxlin._core.result import quietly, warn_caller
+from jaxlin._verbs.grid import default_C
+from jaxlin.estimators import _options
+from jaxlin.losses import Loss
 
 
 @contextmanager
@@ -37,6 +42,31 @@ def shared(X: Any) -> Any:
 
 def to_numpy(fit: Fit) -> Fit:
     return jax.tree.map(np.asarray, fit)
+
+
+def total_weight(X: Any, weight: np.ndarray | None) -> float:
+    """The factor between scikit-learn's strengths and jaxlin's."""
+    return X.shape[0] if weight is None else float(weight.sum())
+
+
+def fit_loss(
+    estimator: Any, loss: Loss, X: Any, y: np.ndarray, weight: Any, C: Any, **options: Any
+) -> Fit:
+    """`jaxlin.fit` in NumPy arrays, for scikit-learn's C and within the estimator's limits."""
+    options |= _options.limits(estimator, X.dtype)
+    with solving(X.dtype):
+        strength = C * total_weight(X, weight)
+        return to_numpy(jaxlin.fit(loss, X, y, strength, sample_weight=weight, **options))
+
+
+def default_Cs(
+    estimator: Any, X: Any, y: Any, weight: Any, count: int, loss: Loss, penalty: Any = None
+) -> np.ndarray:
+    """The grid of `jaxlin.cross_validate`, in scikit-learn's C."""
+    with solving(X.dtype):
+        data = check_data(X, y, weight, labels=True, penalty=penalty)
+        grid = default_C(data, estimator.fit_intercept, count, loss)
+    return np.array(grid, np.float64) / total_weight(X, weight)
 
 
 def warn_unless_converged(estimator: Any, status: Any, gap: Any) -> None:

@@ -3,12 +3,32 @@
 import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from jaxlin.estimators import LinearRegression, LinearSVC, LinearSVCCV, Ridge, RidgeCV
+from jaxlin.estimators import (
+    ElasticNet,
+    ElasticNetCV,
+    Lasso,
+    LassoCV,
+    LinearRegression,
+    LinearSVC,
+    LinearSVCCV,
+    LinearSVR,
+    LogisticRegression,
+    LogisticRegressionCV,
+    Ridge,
+    RidgeCV,
+)
 
 ESTIMATORS = [
     LinearSVC(),
     LinearSVC(loss="hinge"),
     LinearSVCCV(),
+    LinearSVR(),
+    LogisticRegression(),
+    LogisticRegressionCV(Cs=[0.01, 1], cv=3),
+    Lasso(),
+    ElasticNet(),
+    LassoCV(alphas=3, cv=3),
+    ElasticNetCV(l1_ratio=[0.5, 1], alphas=2, cv=2),
     LinearRegression(),
     Ridge(),
     RidgeCV(),

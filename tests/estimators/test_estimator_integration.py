@@ -1,4 +1,4 @@
-"""What all five estimators owe to their inputs, to JAX and to scikit-learn's meta-estimators."""
+"""What all the estimators owe to their inputs, to JAX and to scikit-learn's meta-estimators."""
 
 import logging
 import pickle
@@ -20,7 +20,18 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jaxlin
-from jaxlin.estimators import LinearRegression, LinearSVC, LinearSVCCV, Ridge, RidgeCV
+from jaxlin.estimators import (
+    ElasticNetCV,
+    Lasso,
+    LinearRegression,
+    LinearSVC,
+    LinearSVCCV,
+    LinearSVR,
+    LogisticRegression,
+    LogisticRegressionCV,
+    Ridge,
+    RidgeCV,
+)
 
 pytestmark = [
     pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning"),
@@ -34,7 +45,18 @@ FOLDS = [(np.arange(30), np.arange(30, 61)), (np.arange(30, 61), np.arange(30))]
 
 
 @pytest.fixture(
-    params=[LinearSVC(), LinearSVCCV(cv=FOLDS), LinearRegression(), Ridge(), RidgeCV()],
+    params=[
+        LinearSVC(),
+        LinearSVCCV(cv=FOLDS),
+        LinearSVR(),
+        LogisticRegression(),
+        LogisticRegressionCV(Cs=[0.01, 1], cv=FOLDS),
+        Lasso(0.02),
+        ElasticNetCV(alphas=4, cv=FOLDS),
+        LinearRegression(),
+        Ridge(),
+        RidgeCV(),
+    ],
     ids=lambda model: type(model).__name__,
 )
 def model(request):
@@ -64,6 +86,12 @@ def test_a_bad_cell_is_named(model):
     spoiled[7, 2] = np.inf
     with pytest.raises(ValueError, match=r"X\[7, 2\] is inf"):
         model.fit(spoiled, y)
+
+
+@pytest.mark.parametrize("model", [Lasso(), Ridge(), LogisticRegression()], ids=str)
+def test_a_fit_that_overflows_is_an_error(model):
+    with pytest.raises(ValueError, match="overflowed"):
+        model.fit(np.finfo(float).max * np.tanh(abs(X)), y)
 
 
 def test_a_negative_weight_is_named(model):

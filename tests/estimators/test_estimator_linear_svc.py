@@ -41,6 +41,33 @@ def test_multiclass_weights_agree_with_liblinear(class_weight):
     assert ours.intercept_ == 0.0
 
 
+@pytest.mark.parametrize("class_weight", [None, {0: 0.2, 2: 5.0}])
+def test_l1_agrees_with_liblinear(class_weight):
+    X, weight = IRIS - IRIS.mean(axis=0), np.linspace(0.5, 2, 150)
+    options = {"C": 0.05, "fit_intercept": False, "class_weight": class_weight}
+    ours = LinearSVC("l1", **options).fit(X, SPECIES, weight)
+    theirs = reference.LinearSVC("l1", tol=1e-9, max_iter=10**5, **options).fit(X, SPECIES, weight)
+    assert_allclose(ours.coef_, theirs.coef_, atol=1e-5)
+    assert_array_equal(ours.coef_ == 0, theirs.coef_ == 0)
+    assert not ours.coef_.all()
+
+
+@pytest.mark.parametrize(
+    ("X", "y"), [(XB, yB), (IRIS - IRIS.mean(axis=0), SPECIES)], ids=["two", "three"]
+)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_crammer_singer_agrees_with_liblinear(X, y, weighted):
+    options = {"C": 0.1, "fit_intercept": False, "multi_class": "crammer_singer"}
+    ours = LinearSVC(class_weight={1: 2} if weighted else None, **options).fit(X, y)
+    rows = np.arange(len(y)).repeat(1 + weighted * (y == 1))
+    theirs = reference.LinearSVC(tol=1e-6, max_iter=10**5, random_state=0, **options).fit(
+        X[rows], y[rows]
+    )
+    assert_allclose(ours.coef_, theirs.coef_, atol=2e-4)
+    assert_allclose(ours.dual_coef_ @ X[ours.support_], ours.coef_, atol=2e-4)
+    assert ours.gap_.shape == (1,)
+
+
 def test_defaults_are_scikit_learns():
     assert LinearSVC().get_params() == reference.LinearSVC().get_params()
 
@@ -154,8 +181,7 @@ def test_verbose_prints_the_fit(capsys):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"penalty": "l1"}, "does not support penalty='l1'"),
-        ({"multi_class": "crammer_singer"}, "does not support multi_class"),
+        ({"penalty": "l1", "multi_class": "crammer_singer"}, "does not support penalty='l1' with"),
         ({"loss": "log"}, "loss is 'log'"),
         ({"C": 0}, "C is 0"),
         ({"C": [1, 2]}, "pass one number"),

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import nnls
 from sklearn import linear_model as reference
 from sklearn.model_selection import KFold
 
@@ -59,6 +60,55 @@ def test_leave_one_out_agrees_with_scikit_learn(y, weight):
 @pytest.mark.parametrize("scoring", ["r2", "neg_root_mean_squared_error"])
 def test_leave_one_out_scoring(scoring):
     assert_same(RidgeCV(ALPHAS, scoring=scoring), Y, None, "alpha_", "best_score_")
+
+
+@pytest.mark.parametrize("per_target", [False, True])
+@pytest.mark.parametrize("weight", [None, WEIGHT], ids=["plain", "weighted"])
+def test_leave_one_out_takes_any_scorer(per_target, weight):
+    model = RidgeCV(ALPHAS, scoring="explained_variance", alpha_per_target=per_target)
+    assert_same(model, Y, weight, "alpha_", "best_score_")
+
+
+@TARGETS
+@pytest.mark.parametrize("scoring", [None, "r2"])
+def test_stored_results_are_those_of_refits(y, scoring):
+    weight = np.where(np.arange(40) == 5, 0, WEIGHT)
+    stored = RidgeCV(ALPHAS, scoring=scoring, store_cv_results=True).fit(X, y, weight).cv_results_
+    assert stored.shape == (*y.shape, 3)
+    for k, alpha in enumerate(ALPHAS):
+        left_out = reference.Ridge(alpha).fit(X[1:], y[1:], weight[1:]).predict(X[:1])[0]
+        assert_allclose(
+            stored[0, ..., k], left_out if scoring else weight[0] * (y[0] - left_out) ** 2
+        )
+    assert_allclose(stored[5], np.nan if scoring else 0)
+
+
+def test_stored_results_follow_a_default_grid():
+    model = RidgeCV(None, store_cv_results=True).fit(X, Y[:, 1])
+    errors = model.cv_results_.mean(axis=0)
+    assert model.alphas_[errors.argmin()] == model.alpha_
+    assert model.best_score_ == pytest.approx(-errors.min())
+
+
+@TARGETS
+@pytest.mark.parametrize("alpha", [0, 7.0])
+def test_positive_coefficients_agree_with_nnls(y, alpha):
+    model = Ridge(alpha, positive=True) if alpha else LinearRegression(positive=True)
+    model.fit(X, y, WEIGHT)
+    root, centred = np.sqrt(WEIGHT), X - np.average(X, axis=0, weights=WEIGHT)
+    rows = np.vstack([root[:, None] * centred, np.sqrt(alpha) * np.eye(6)])
+    expected = np.array(
+        [nnls(rows, np.append(root * one, np.zeros(6)))[0] for one in y.reshape(40, -1).T]
+    )
+    assert_allclose(model.coef_.reshape(-1, 6), expected, rtol=1e-6)
+    assert not expected.all()
+    residual = y.reshape(40, -1) - model.predict(X).reshape(40, -1)
+    assert_allclose(WEIGHT @ residual, 0, atol=1e-7)
+
+
+def test_partial_fit_refuses_positive():
+    with pytest.raises(ValueError, match="positive=True in partial_fit"):
+        Ridge(positive=True).partial_fit(X, Y)
 
 
 def test_alpha_per_target():
@@ -124,15 +174,14 @@ def test_alpha_survives_float32_rounding():
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (LinearRegression(positive=True), "does not support positive"),
         (LinearRegression(tol=0.1), "does not support cutting off"),
-        (Ridge(positive=True), "does not support positive"),
+        (Ridge(positive="yes"), "positive is 'yes'"),
         (Ridge(-1), "alpha is -1"),
         (Ridge([1, 2]), "one for each target"),
         (Ridge(solver="qr"), "solver is 'qr'"),
         (RidgeCV([]), "alphas is"),
-        (RidgeCV(store_cv_results=True), "does not support store_cv_results"),
-        (RidgeCV(scoring="max_error"), "does not support scoring.*pass cv=5"),
+        (RidgeCV(cv=3, store_cv_results=True), "store_cv_results=True needs leave-one-out"),
+        (RidgeCV(scoring="best"), "'best'"),
         (RidgeCV(cv=3, alpha_per_target=True), "needs leave-one-out"),
     ],
     ids=str,

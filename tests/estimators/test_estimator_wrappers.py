@@ -107,5 +107,5 @@ def test_a_classifiers_scorer_may_decline_the_weights(routing):
 
 
 def test_metadata_without_routing_is_refused():
-    with pytest.raises(TypeError, match="enable_metadata_routing"):
+    with pytest.raises(ValueError, match="enable_metadata_routing"):
         RidgeCV(cv=3).fit(X, y, score_weight=WEIGHT)
