@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn import linear_model
 from sklearn.feature_selection import RFE
 from sklearn.model_selection import GridSearchCV, learning_curve
 from sklearn.svm import LinearSVC
@@ -37,6 +38,28 @@ def wrappers() -> Iterator[Case]:
         )
 
 
+def _quality(model: Any, X: np.ndarray, y: np.ndarray) -> str:
+    return f"training score {model.score(X, y):.5f}, {np.count_nonzero(model.coef_)} coefficients"
+
+
+def replacements(library: Library) -> Iterator[Case]:
+    """Each estimator beside scikit-learn's own, with the same arguments."""
+    a9a, dna = Public(library, "a9a"), Public(library, "dna.scale", classes=3)
+    small, tall = Generated(500, 20, real_targets=1), Generated(50000, 200, real_targets=1)
+    for name, options, sources in (
+        ("LogisticRegression", {"max_iter": 1000}, (a9a, dna)),
+        ("LogisticRegressionCV", {"max_iter": 1000, "scoring": "neg_log_loss"}, (a9a, dna)),
+        ("Lasso", {"alpha": 1e-4}, (small, tall)),
+        ("LassoCV", {}, (small, tall)),
+    ):
+        contestants = {
+            "jaxlin": fitting(getattr(estimators, name)(**options)),
+            name: on_best_threads(fitting(getattr(linear_model, name)(**options))),
+        }
+        for source in sources:
+            yield Case(f"{name}, {source}", source, contestants, _quality, "estimators")
+
+
 def cases(library: Library) -> Iterator[Case]:
     a9a = Public(library, "a9a")
     for loss in "hinge", SQUARED:
@@ -51,4 +74,5 @@ def cases(library: Library) -> Iterator[Case]:
         "ridge.fit": lambda X, y: partial(ridge.fit, X, y, 1.0),
     }
     yield Case("a9a, estimator, ridge", a9a, contestants)
+    yield from replacements(library)
     yield from wrappers()
