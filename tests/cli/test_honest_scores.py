@@ -75,7 +75,7 @@ def test_forward_folds_never_split_a_tie_or_see_the_future(sizes):
 
 def test_time_scores_each_period_by_the_earlier_ones_alone(run):
     day = np.random.default_rng(2).permutation(ROWS) // 2
-    write(**FEATURES, day=np.datetime64("2024-12-20") + day, y=SIGNAL)
+    write(**FEATURES, day=(20_000 + day).astype("datetime64[D]"), y=SIGNAL)
     run(*RIDGE, "--time", "day")
     expected = [ridge_score(X, day // 5 < k, day // 5 == k) for k in range(1, 6)]
     assert summary()["results"][0]["fold_scores"] == pytest.approx(expected)
@@ -171,7 +171,7 @@ def test_one_class_against_the_rest_in_a_test_file(run):
 def test_the_coefficient_table_is_in_the_files_units(run):
     day, red = np.arange(ROWS), np.arange(ROWS) % 2
     y = 7 + 2 * X[:, 0] - 0.003 * X[:, 1] + 0.5 * day + 4 * red
-    dates, colours = np.datetime64("1970-01-01") + day, np.where(red, "red", "blue")
+    dates, colours = day.astype("datetime64[D]"), np.where(red, "red", "blue")
     write(**{"=a": X[:, 0]}, b=X[:, 1], day=dates, colour=colours, y=y)
     run(*RIDGE, "--strengths", 1e-9)
     rows = list(csv.DictReader(Path("results/coefficients.csv").read_text().splitlines()))
