@@ -1,5 +1,7 @@
 """The verbs of `jaxlin.logistic` on binary labels and independent columns."""
 
+from functools import partial
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -10,6 +12,7 @@ import scipy.sparse as sp
 from references import X4, XB, close, logistic_objective, logistic_solution, y4, yB
 from scipy.optimize import brentq
 from scipy.special import expit, softmax
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
 
@@ -109,11 +112,12 @@ def test_sampled_steps_finish_a_long_sweep_with_rare_features(offset, monkeypatc
         assert np.linalg.norm(lane.model.w - w) <= 2e-3 * np.linalg.norm(w)
 
 
-def test_data_too_large_to_factorise():
+@pytest.mark.parametrize("verb", [logistic.fit, partial(logistic.train, tol=1e-5)])
+def test_data_too_large_to_factorise(verb):
     rng = np.random.default_rng(0)
     X = sp.random_array((6000, 6000), density=1e-3, rng=rng, dtype=np.float32).tocsr()
     y = np.where(X @ rng.normal(size=6000) > 0.2, 1, -1)
-    for lane in logistic.fit(X, y, [600.0, 6e4]):
+    for lane in verb(X, y, [600.0, 6e4]):
         w, b, C = np.asarray(lane.model.w, float), float(lane.model.b), float(lane.strength)
         pull = C / 6000 * y * expit(-y * (X @ w + b))
         assert lane.converged
@@ -150,6 +154,14 @@ def test_cross_validation_equals_refits():
         cv.fold_scores, [[held_out(C, *s) for C in GRID] for s in splits], "float32", float32=3e-3
     )
     close(cv.fit.model.w, logistic_solution(XB, yB, 60)[0], "float32", float32=1e-2)
+
+
+def test_the_log_loss_of_a_softmax_is_that_of_its_classes():
+    labels, held = np.digitize(XB[:, 0] + yB, [-1, 1]), np.arange(60) % 3 == 0
+    Y, options = logistic.one_vs_rest(labels, 3), {"loss": "softmax", "scoring": "neg_log_loss"}
+    cv = logistic.cross_validate(XB, Y, [40.0], folds=(~held, held), **options)
+    peer = LogisticRegression(tol=1e-10).fit(XB[~held], labels[~held]).predict_proba(XB[held])
+    assert cv.scores[0] == pytest.approx(-log_loss(labels[held], peer), rel=1e-3)
 
 
 def test_probabilities(variant, strict):
