@@ -38,7 +38,8 @@ def score_table(result: Any, task: tuple[int, ...]) -> Table:
         notes.append(f"{targets - len(best)} more targets are in `scores`")
     if failure := _failure(readable(result.fit.status)[0][task]):
         notes.append(f"The fit to all rows: {failure}")
-    title = f"Cross-validation, {'leave-one-out' if folds is None else f'{len(folds)} folds'}"
+    splits = {0: "leave-one-out", 1: "one split"}.get(count := 0 if folds is None else len(folds))
+    title = f"Cross-validation, {splits or f'{count} folds'}"
     title += f", task {lane_name(task)}" if task else ""
     alignment = ">" * (len(header) - 1) + "<"
     return Table(header, alignment, len(strengths), row, title, notes, set(map(int, best)))

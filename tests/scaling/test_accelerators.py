@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from references import close, random_problem, svm_qp
 
 import jaxlin
-from jaxlin import ridge, svm
+from jaxlin import Penalty, logistic, ridge, svm
 from jaxlin._arrays import device
 
 
@@ -36,7 +36,12 @@ def heads(verb, X, y, grid):
 
 
 squared = partial(svm.fit, loss="squared_hinge")
+lasso = partial(ridge.fit, penalty=Penalty(l1_ratio=1.0))
+sparse_svm = partial(svm.fit, penalty=Penalty(l1_ratio=0.5))
 PROGRAMS = [
+    (both_derivatives, logistic.fit, "tall"),
+    (both_derivatives, lasso, "sparse"),
+    (heads, sparse_svm, "small"),
     *[(fitted, verb, "tall") for verb in (svm.train, ridge.train, svm.cross_validate)],
     *[(both_derivatives, verb, "tall") for verb in (svm.fit, squared, ridge.cross_validate)],
     *[(both_derivatives, verb, X) for verb in (svm.fit, ridge.fit) for X in ("wide", "sparse")],

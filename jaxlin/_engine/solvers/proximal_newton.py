@@ -168,8 +168,9 @@ def _step(problem: Problem, penalty: ElasticNet, goal: Goal, loop: _Loop) -> _Lo
             )
         )
         error = problem.squared_norm(move) * xp.minimum(CAUTION**2 * divide(left, before), 1)
+        allowed = leeway * (goal.rounding**0.5 if goal.sharp else 1)
         gap = _penalty_gap(problem, point, dual_sum, objective)
-        return (gap <= newton.GAP_SHARE * tol * objective) & (error <= leeway)
+        return (gap <= newton.GAP_SHARE * tol * objective) & (error <= allowed)
 
     may_end = finishing & ((length == 1) | stalled)
     stalls = pick(stalled, loop.stalls + 1, 0 * loop.stalls)
