@@ -185,9 +185,14 @@ class SparseMatrix:
             return self
         return self.from_csr(self.by_row.join(self.shape))
 
-    def take_rows(self, index: np.ndarray) -> "SparseMatrix":
+    @property
+    def csr(self) -> scipy.sparse.csr_array:
+        """On the host."""
         assert isinstance(self.by_row, Compressed)
-        return self.from_csr(self.by_row.matrix[index])
+        return self.by_row.matrix
+
+    def take_rows(self, index: np.ndarray) -> "SparseMatrix":
+        return self.from_csr(self.csr[index])
 
     def in_chunks(self) -> "SparseMatrix":
         """For XLA."""

@@ -184,16 +184,22 @@ class Design:
             rows *= scale.astype(dtype)[:, None]
         return rows
 
+    def _moved(self, w: Array, shift: Array) -> RunningSum:
+        # The scores of sparse rows round this product anyway, and `w` is long.
+        if on_host() and isinstance(self.X, SparseMatrix):
+            return RunningSum(inner(w, shift), xp.zeros(w.shape[:-1]))
+        return accurate_dot(w, along(shift, w))
+
     def to_model(self, theta: Array, level: Array | float = 0.0) -> Linear:
         """The model of the unshifted rows, for targets from which `level` had been taken."""
         w = rounded(theta[..., : self.features])
         if not self.intercept:
             return Linear(w, self.bias(theta))
-        moved = accurate_dot(w, -along(self.shift, w))
+        moved = self._moved(w, -self.shift)
         return Linear(w, rounded(moved.add(level).add(self.bias(theta)).value))
 
     def from_model(self, model: Linear, level: Array | float = 0.0) -> Array:
-        moved = accurate_dot(model.w, along(self.shift, model.w))
+        moved = self._moved(model.w, self.shift)
         return self.extend(model.w, moved.add(model.b).add(-level).value)
 
 

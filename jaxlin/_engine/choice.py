@@ -24,6 +24,7 @@ from jaxlin._engine.path import solve_path
 from jaxlin._engine.problem import Goal, Options, Start, Task
 from jaxlin._engine.solvers.active_set import ActiveSet
 from jaxlin._engine.solvers.dual_gradients import DualGradients
+from jaxlin._engine.solvers.forward_backward import ForwardBackward
 from jaxlin._engine.solvers.newton_path import Newton
 from jaxlin._engine.solvers.proximal_path import ProximalNewton
 from jaxlin.losses import PiecewiseQuadratic
@@ -31,6 +32,7 @@ from jaxlin.losses import PiecewiseQuadratic
 SOLVERS: dict[str, Any] = {
     "active_set": ActiveSet,
     "dual_gradients": DualGradients,
+    "forward_backward": ForwardBackward,
     "newton": Newton,
     "proximal_newton": ProximalNewton,
 }
@@ -59,7 +61,7 @@ def choose(
     if warm or not isinstance(loss, PiecewiseQuadratic) or loss.insensitivity:
         return "newton"
     if isinstance(X, SparseMatrix):
-        return "dual_gradients"
+        return "forward_backward" if on_host() else "dual_gradients"
     if isinstance(X, ShardedMatrix) or is_matrix_free(X):
         return "newton"
     if is_small(len(X)):

@@ -9,6 +9,7 @@ from references import box_qp, close, svm_gap, svm_objective, svm_qp
 
 import jaxlin
 from jaxlin import losses, ridge, svm
+from jaxlin._arrays.sparse import SparseMatrix
 from jaxlin._core.data import check_data
 from jaxlin._engine.problem import Options
 from jaxlin._engine.solvers import working_set
@@ -22,6 +23,7 @@ ROUTES = [
     *(("newton", shape) for shape in SHAPES),
     ("active_set", "wide"),
     *(("dual_gradients", shape) for shape in ("wide", "square", "sparse")),
+    ("forward_backward", "sparse"),
 ]
 
 
@@ -51,7 +53,8 @@ def check_svm(fit, X, y, weight, squared=False, intercept=True, grid=GRID):
 
 def given(shape):
     X, target, weight = problem(*SHAPES[shape], 0.3 if shape == "sparse" else 1)
-    return jaxlin.prepare(sp.csr_array(X)) if shape == "sparse" else X, X, target, weight
+    matrix = SparseMatrix.from_csr(sp.csr_array(X)).in_chunks() if shape == "sparse" else X
+    return matrix, X, target, weight
 
 
 @pytest.mark.parametrize(("name", "shape"), ROUTES)

@@ -9,14 +9,16 @@ from typing import NamedTuple
 from jax import Array
 
 from jaxlin._arrays.control import in_any_lane, pick, while_loop
-from jaxlin._arrays.namespace import xp
+from jaxlin._arrays.namespace import on_host, xp
 from jaxlin._arrays.precision import divide, epsilon
-from jaxlin._engine.problem import Problem
+from jaxlin._engine.problem import Goal, Problem
 
 # The search for the bias ends within this many evaluations, even on NaN.
 SEARCH_LIMIT = 50
 # Duals balance once their sum is within this many roundings of their total size.
 BALANCE = 4.0
+# Widening the margins may use this share of the tolerance.
+MARGIN_SLACK = 0.2
 
 
 class _Bracket(NamedTuple):
@@ -38,6 +40,15 @@ class Box(NamedTuple):
 
     def is_free(self, beta: Array) -> Array:
         return (beta > self.low) & (beta < self.high)
+
+    def around(self, beta: Array) -> "Box":
+        """The moves that take `beta` into the box."""
+        return self._replace(low=self.low - beta, high=self.high - beta)
+
+    def moved(self, beta: Array, move: Array, free: Array) -> Array:
+        """`beta + move`, with the rows that are not `free` exactly at their bound."""
+        new = self.clip(beta + move)
+        return xp.where(free, new, xp.where(new - self.low < self.high - new, self.low, self.high))
 
     def balance(self, beta: Array, rate: Array, guess: Array) -> Array:
         """The bias for which `clip(beta - rate · bias)` sums to 0.
@@ -75,3 +86,30 @@ def make_box(problem: Problem) -> Box:
     limit = xp.inf if problem.has_kinks else xp.sqrt(8 / terms.softness * costs) * zero_model**0.5
     low, high = xp.maximum(costs * terms.low, -limit), xp.minimum(costs * terms.high, limit)
     return Box(low, high, divide(terms.softness, costs), problem.design.intercept)
+
+
+def dot(a: Array, b: Array) -> Array:
+    return a @ b if on_host() else xp.sum(a * b)
+
+
+def rows_gap(problem: Problem, box: Box, beta: Array, residual: Array, target: Array) -> Array:
+    """The gap of feasible duals and their model, whose margins may widen within `target`.
+
+    `residual` is `y - bias - (K + softness) beta`.
+    """
+    terms, dual = problem.terms, divide(beta, problem.cost * problem.weight)
+    if not problem.has_kinks:
+        return problem.total(terms.gap(residual + box.softness * beta, dual))
+    widening = MARGIN_SLACK * target * (terms.origin - residual) * abs(terms.low + terms.high)
+    return xp.minimum(*(problem.total(terms.gap(r, dual)) for r in (residual, residual - widening)))
+
+
+def estimate_gap(
+    problem: Problem, box: Box, goal: Goal, beta: Array, residual: Array, bias: Array
+) -> tuple[Array, Array, Array]:
+    """`rows_gap` over the objective, how small that should get, and the objective."""
+    terms, plain = problem.terms, residual + box.softness * beta
+    squared_norm = abs(dot(beta, terms.origin - plain - bias))
+    objective = squared_norm / 2 + problem.total(terms.value(plain))
+    target = goal.target(squared_norm, objective)
+    return divide(rows_gap(problem, box, beta, residual, target), objective), target, objective

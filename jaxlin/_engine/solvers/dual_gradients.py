@@ -17,13 +17,13 @@ from jax import Array
 
 from jaxlin._arrays.control import in_any_lane, only_if, pick, select_lanes, while_loop
 from jaxlin._arrays.matrix import combine_rows, map_values, times_rows
-from jaxlin._arrays.namespace import on_host, xp
+from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import divide, epsilon
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.design import Design
 from jaxlin._engine.linear.kernel import Kernel, centred_rows, is_wide, make_kernel
 from jaxlin._engine.problem import Goal, Problem, Setup
-from jaxlin._engine.solvers.box import Box, make_box
+from jaxlin._engine.solvers.box import Box, dot, estimate_gap, make_box
 from jaxlin._engine.solvers.method import Attempt, Restart, Trail
 from jaxlin._engine.solvers.polish import polish
 
@@ -34,16 +34,15 @@ WIDE_STEPS = 1500
 TALL_STEPS = 500
 # Estimating the gap costs a good part of a step, so it is done at this interval.
 JUDGE_EVERY = 4
-# The estimated gap may use this share of the tolerance, and widening the margins the second.
+# The estimated gap may use this share of the tolerance.
 GAP_SHARE = 0.8
-MARGIN_SLACK = 0.2
 # The scores' drift over many steps, in roundings, that the final scaling allows for.
 DOUBT = 4.0
 # The line through two lanes is followed for at most this many times their distance.
 LONGEST_REACH = 10.0
 
 
-class _Answer(NamedTuple):
+class Answer(NamedTuple):
     """The feasible duals with the least gap so far."""
 
     beta: Array
@@ -66,17 +65,13 @@ class _Loop(NamedTuple):
     move: Array
     move_image: Array
     steps: Array
-    answer: _Answer
+    answer: Answer
 
 
 class _Memory(NamedTuple):
     trail: Trail
     """Of the duals and the bias."""
     abandoned: Array
-
-
-def _dot(a: Array, b: Array) -> Array:
-    return a @ b if on_host() else xp.sum(a * b)
 
 
 def _kernel_product(
@@ -87,23 +82,7 @@ def _kernel_product(
         scores = xp.where(weight > 0, times_rows(combine_rows(beta, design.X), design.X), 0)
     else:
         scores = times_rows(beta, kernel.products)
-    return scores - float(design.intercept) * _dot(scores, weight) / weight.sum() + softness * beta
-
-
-def _gap_and_target(
-    problem: Problem, box: Box, goal: Goal, beta: Array, residual: Array, bias: Array
-) -> tuple[Array, Array]:
-    """The relative gap of feasible duals and their model, and how small it should get."""
-    terms, dual = problem.terms, divide(beta, problem.cost * problem.weight)
-    residual = residual + box.softness * beta
-    scores = terms.origin - residual
-    squared_norm = abs(_dot(beta, scores - bias))
-    objective = squared_norm / 2 + problem.total(terms.value(residual))
-    target, gap = goal.target(squared_norm, objective), problem.total(terms.gap(residual, dual))
-    if problem.has_kinks:
-        widened = residual - MARGIN_SLACK * target * scores * abs(terms.low + terms.high)
-        gap = xp.minimum(gap, problem.total(terms.gap(widened, dual)))
-    return divide(gap, objective), target
+    return scores - float(design.intercept) * dot(scores, weight) / weight.sum() + softness * beta
 
 
 def _combine(
@@ -112,9 +91,9 @@ def _combine(
     """The best move in the plane of `jump` and the last move, and its image."""
     pull, downhill = (~free).astype(rate.dtype) / rate, jump / rate
     bent = image + pull * jump
-    along_jump, across = _dot(jump, bent), _dot(old.move, bent)
-    along_move = _dot(old.move, old.move_image + pull * old.move)
-    slope, old_slope = _dot(jump, downhill), _dot(old.move, downhill)
+    along_jump, across = dot(jump, bent), dot(old.move, bent)
+    along_move = dot(old.move, old.move_image + pull * old.move)
+    slope, old_slope = dot(jump, downhill), dot(old.move, downhill)
     turn = divide(across, along_move)
     bend = xp.maximum(along_jump - turn * across, epsilon(rate.dtype) ** 0.5 * along_jump)
     stride = divide(slope - turn * old_slope, bend)
@@ -129,7 +108,7 @@ def _descend(
     rate: Array,
     start: tuple[Array, Array],
     goal: Goal,
-) -> _Answer:
+) -> Answer:
     times_kernel = partial(_kernel_product, problem.design, kernel, problem.weight, box.softness)
     (beta, bias), limit = start, xp.int32(goal.max_steps)
     beta = box.clip(beta - rate * box.balance(beta, rate, 0 * bias))
@@ -137,21 +116,20 @@ def _descend(
     def step(old: _Loop) -> _Loop:
         # Balancing the jump, not its sum with the duals, leaves no imbalance for a long stride
         # to amplify.
-        room = box._replace(low=box.low - old.beta, high=box.high - old.beta)
+        room = box.around(old.beta)
         shift = room.balance(rate * old.residual, rate, 0 * bias)
         residual, trial = old.residual - shift, rate * (old.residual - shift)
         jump = room.clip(trial)
         image = times_kernel(jump)
 
-        def judge(best: _Answer) -> _Answer:
-            at_bound = xp.where(trial <= room.low, box.low, box.high)
-            beta = xp.where(room.is_free(trial), box.clip(old.beta + jump), at_bound)
+        def judge(best: Answer) -> Answer:
+            beta = box.moved(old.beta, jump, room.is_free(trial))
             bias = old.bias + shift
-            gap, target = _gap_and_target(problem, box, goal, beta, residual - image, bias)
+            gap, target, _ = estimate_gap(problem, box, goal, beta, residual - image, bias)
             steps, met = old.steps + 1, gap <= GAP_SHARE * goal.tol
             deadline = pick(met, xp.minimum(best.deadline, 4 * steps + 50), best.deadline)
             done = (gap <= GAP_SHARE * target) | (steps >= deadline) | ~(gap < xp.inf)
-            new = _Answer(beta, bias, gap, gap <= target, steps, deadline, done)
+            new = Answer(beta, bias, gap, gap <= target, steps, deadline, done)
             return select_lanes(gap < best.gap, new, best._replace(steps=steps, done=done))
 
         due = (old.steps % JUDGE_EVERY == 0) | (old.steps + 1 >= limit)
@@ -168,7 +146,7 @@ def _descend(
         )
 
     residual, zero = (problem.terms.origin - bias) - times_kernel(beta), xp.int32(0)
-    answer = _Answer(beta, bias, xp.full_like(bias, xp.inf), limit < 0, zero, limit, limit <= 0)
+    answer = Answer(beta, bias, xp.full_like(bias, xp.inf), limit < 0, zero, limit, limit <= 0)
     first = _Loop(beta, residual, bias, 0 * beta, 0 * beta, zero, answer)
     return while_loop(lambda loop: in_any_lane(~loop.answer.done), step, first).answer
 
@@ -178,7 +156,7 @@ def _squared_lengths(design: Design, kernel: Kernel | None, weight: Array) -> Ar
     X, mean = design.X, design.shift
     if kernel is None:
         squares = times_rows(xp.ones_like(mean), map_values(xp.square, X))
-        lengths = xp.where(weight > 0, squares - 2 * times_rows(mean, X) + _dot(mean, mean), 0)
+        lengths = xp.where(weight > 0, squares - 2 * times_rows(mean, X) + dot(mean, mean), 0)
     else:
         lengths = xp.diagonal(kernel.products)
     return xp.maximum(lengths, 0.1 * design.variance.sum())
@@ -193,31 +171,35 @@ class DualGradients:
         self.kernel = None if is_matrix_free(design.X) else make_kernel(design, setup.weight)
         self.lengths = _squared_lengths(design, self.kernel, setup.weight)
         self.offset = centred_rows(design, setup.weight, self.kernel).offset
+        self.usual_steps = WIDE_STEPS if is_wide(design.X) else TALL_STEPS
+
+    def descend(self, problem: Problem, box: Box, start: tuple[Array, Array], goal: Goal) -> Answer:
+        rate = 1 / (CAUTION * self.lengths + box.softness)
+        return _descend(problem, self.kernel, box, rate, start, goal)
 
     def remember_nothing(self) -> _Memory:
         weight, terms = self.setup.weight, self.setup.terms
         level = self.setup.level()
         if xp.ndim(self.setup.signs):
-            level = xp.sign(_dot(terms.origin, weight))
+            level = xp.sign(dot(terms.origin, weight))
         nothing = 0 * weight, level * float(self.design.intercept)
         return _Memory(Trail.blank(nothing, 0 * level), xp.bool_(False))
 
     def solve(self, memory: _Memory, cost: Array, own: Restart, goal: Goal) -> tuple[Any, Attempt]:
         design, trail = self.design, memory.trail
         problem, costs = self.setup.problem(design, cost), cost * self.setup.weight
-        box, usual = make_box(problem), WIDE_STEPS if is_wide(design.X) else TALL_STEPS
-        rate = 1 / (CAUTION * self.lengths + box.softness)
+        box, usual = make_box(problem), self.usual_steps
         (beta, bias), older = trail.last, trail.older[0]
         beta = beta + xp.minimum(trail.stride(cost, 1), LONGEST_REACH) * (beta - older)
-        own_bias = design.bias(own.theta) + _dot(own.theta[: design.features], self.offset)
+        own_bias = design.bias(own.theta) + dot(own.theta[: design.features], self.offset)
         start = select_lanes(
             own.binding & own.dual.any(), (costs * own.dual, own_bias), (beta, bias)
         )
         limit = pick(memory.abandoned, 0 * goal.max_steps, xp.minimum(goal.max_steps, usual))
-        end = _descend(problem, self.kernel, box, rate, start, goal._replace(max_steps=limit))
+        end = self.descend(problem, box, start, goal._replace(max_steps=limit))
 
         w = design.combine(end.beta)[: design.features]
-        theta = design.extend(w, end.bias - _dot(w, self.offset))
+        theta = design.extend(w, end.bias - dot(w, self.offset))
         theta, dual = polish(
             problem, theta, problem.residual(theta), divide(end.beta, costs), DOUBT
         )

@@ -11,7 +11,7 @@ from jaxlin._arrays.precision import RunningSum, divide
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.design import Design
 from jaxlin._core.written_design import written_if_small
-from jaxlin._engine.linear.row_space import RowSpace, row_space
+from jaxlin._engine.linear.row_space import row_space
 from jaxlin._engine.problem import Goal, Problem, Setup
 from jaxlin._engine.solvers import conditioning, lagrangian, newton, secant, working_set
 from jaxlin._engine.solvers.method import Attempt, Restart, Trail
@@ -49,7 +49,7 @@ class Newton:
             setup.level() * float(design.intercept),
         )
         free = is_matrix_free(design.X)
-        self.space = RowSpace(design, None) if free else row_space(design, setup.weight)
+        self.space = row_space(design, setup.weight)
         if on_host() and not free:
             self.space = self.space._replace(
                 design=written_if_small(self.space.design, setup.weight > 0)
