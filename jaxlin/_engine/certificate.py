@@ -12,6 +12,7 @@ products are exact, and a small remainder. One pass over `X` serves all lanes.
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import jax
 from jax import Array
 
 from jaxlin._arrays.control import map_groups, put_slice, take_slice
@@ -37,6 +38,8 @@ from jaxlin.penalty import ElasticNet
 
 # Sums of up to 2**12 products of leading bits are exact.
 SUM_BITS = 12
+# Beyond this many entries, paging in the lanes' temporaries costs more than a pass for each.
+LONG_LANES = 2**21
 # The dual sum of a column that has no penalty must vanish to this many of its roundings.
 VANISHING = 64.0
 
@@ -211,6 +214,13 @@ def certify(
 
     `dual` is in units of each row's cost. A loss with no conjugate needs the `trial` behind it.
     """
+    if on_host() and isinstance(design.X, SparseMatrix) and model.w[1:].size > LONG_LANES:
+
+        def alone(lane: Any) -> Certificate:
+            found = certify(design, setup, *jax.tree.map(lambda leaf: leaf[None], lane))
+            return jax.tree.map(lambda leaf: leaf[0], found)
+
+        return map_groups(alone, (costs, model, dual, trial), 1)
     theta, terms = design.from_model(model), setup.terms
     pull = dual * setup.weight[None]
     pull *= costs[:, None]

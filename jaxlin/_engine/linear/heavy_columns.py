@@ -4,7 +4,6 @@ Frequent words and unscaled columns make the top of the spectrum. The other colu
 row, so a diagonal stands for them well.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -18,14 +17,27 @@ from jaxlin._arrays.precision import epsilon, signed_gram
 
 # With this many columns for the cube root of the non-zeros, a factorisation costs about a product.
 SIDE = 2.0
+# A row of heavy columns alone gets this share of the median diagonal.
+FLOOR = 0.03
 # The jitter, in roundings of the largest diagonal that the kept sum has had.
 JITTER = 64.0
 # A sparse product of two entries costs about this many of BLAS's.
 SPARSE_COST = 200
+# The sizes that a growing block goes through.
+COUNTS = 64, 128, 256, 512, 1024, 2048, 4096
 
 
-def usual_count(X: scipy.sparse.csr_array) -> int:
-    return min(int(SIDE * X.nnz ** (1 / 3)), X.shape[1])
+def cost(X: scipy.sparse.csr_array, count: int) -> float:
+    """Of choosing and factorising that many columns, in products of a sparse entry."""
+    rows = X.shape[0]
+    gram = min(rows * count * (1 + count / SPARSE_COST), 4 * X.nnz**2 / rows)
+    return 12 * X.nnz + gram + count**3 / SPARSE_COST + 16 * count**2
+
+
+def affordable(X: scipy.sparse.csr_array, work: float) -> int:
+    """The most columns that this `work` pays for."""
+    counts = (min(count, X.shape[1]) for count in COUNTS)
+    return max((count for count in counts if cost(X, count) <= work), default=0)
 
 
 def heaviest(mass: np.ndarray, count: int) -> np.ndarray:
@@ -44,6 +56,18 @@ def block(X: scipy.sparse.csr_array, columns: np.ndarray, intercept: bool) -> An
     """Those columns, and a last one of ones for the bias."""
     ones = scipy.sparse.csr_array(np.ones((X.shape[0], int(intercept))))
     return scipy.sparse.hstack([X[:, columns], ones], format="csr")
+
+
+def split_kernel(X: scipy.sparse.csr_array, intercept: bool) -> tuple[Any, np.ndarray]:
+    """A `block` `H` and a positive diagonal `D`, with `D + H Hᵀ` near the rows' products."""
+    entries, light = squares(X), np.ones(X.shape[1])
+    lengths = entries @ light
+    mass = entries.T @ np.where(lengths > 0, 1 / lengths, 0)
+    columns = heaviest(mass, int(SIDE * X.nnz ** (1 / 3)))
+    light[columns] = 0
+    rest = entries @ light
+    known = next((part[part > 0] for part in (rest, lengths) if part.any()), 1)
+    return block(X, columns, intercept), rest + FLOOR * np.median(known)
 
 
 class KeptGram:
@@ -74,7 +98,7 @@ class KeptGram:
                 self.gram += signed_gram(part.toarray(), change[at : at + size])
         self.weight, self.peak = weight.copy(), np.maximum(self.peak, self.gram.diagonal())
 
-    def solver(self, diagonal: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    def solver(self, diagonal: np.ndarray) -> Any:
         """For the system with this diagonal added."""
         if not len(self.gram):
             return np.copy

@@ -4,13 +4,14 @@ All alphas and targets advance together, so a step costs one product with `X` an
 transpose. The iteration runs on the shorter side: on the rows when the data is wide.
 """
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array
 
-from jaxlin._arrays.control import while_loop
-from jaxlin._arrays.namespace import answer_type, xp
+from jaxlin._arrays.control import take, while_loop
+from jaxlin._arrays.namespace import answer_type, on_host, xp
 from jaxlin._arrays.precision import along, divide, epsilon
 from jaxlin._core.design import Design
 from jaxlin._engine.linear.conjugate_gradients import Search, conjugate_gradients, lane_dot
@@ -18,6 +19,8 @@ from jaxlin._engine.linear.kernel import CentredRows, over_scale
 from jaxlin._engine.linear.whitening import diagonal_curvature
 
 STEP_LIMIT = 5000
+# Steps that all alphas share are cheap, and what they leave each alpha must redo alone.
+SHARED_LIMIT = 50_000
 
 
 class _Shifted(NamedTuple):
@@ -29,8 +32,20 @@ class _Shifted(NamedTuple):
     """Each alpha's residual over the smallest alpha's, now and a step ago."""
 
 
+def _advance(
+    solution: Any, directions: Any, residual: Array, stride: Array, turn: Array, ratio: Array
+) -> tuple[Array, Array]:
+    """Most alphas finish early, so the host passes over them, and writes in place."""
+    if not on_host():
+        return solution + stride * directions, ratio * residual + turn * directions
+    for k in xp.flatnonzero(ratio.any(axis=(1, 2))):
+        solution[k] += stride[k] * directions[k]
+        directions[k] = ratio[k] * residual[0] + turn[k] * directions[k]
+    return solution, directions
+
+
 def _running(search: Search) -> Array:
-    return search.active.any() & (search.steps < STEP_LIMIT)
+    return search.active.any() & (search.steps < SHARED_LIMIT)
 
 
 class IterativeFactor(NamedTuple):
@@ -66,10 +81,11 @@ class IterativeFactor(NamedTuple):
         )
         return found * length
 
-    def solve_together(self, alpha: Array, vectors: Array) -> Array:
+    def solve_together(self, alpha: Array, vectors: Array, allowed: Callable[..., Array]) -> Array:
         """Solve on the rows' side for `(1, T, n)` vectors that all alphas share.
 
         Their residuals stay parallel, so the least alpha's products serve all (Jegerlehner, 1996).
+        `allowed(alpha, objective, squared w)` is a squared residual that is small enough.
         """
         least = alpha.min(keepdims=True)
         extra, first = (alpha - least)[:, None, None], lane_dot(vectors, vectors)
@@ -93,15 +109,19 @@ class IterativeFactor(NamedTuple):
             shrink = divide(old_ratio * old_stride, bottom)
             # A shift whose residual is far below the target is finished, before it underflows.
             shrink = xp.where(ratio**2 * search.size > (self.error**2 * first) / 100, shrink, 0)
+            scales = stride * shrink, turn * shrink**2, ratio * shrink
+            solution, directions = _advance(search.solution, state.directions, residual, *scales)
+            slowest = take(solution, xp.argmin(alpha))[None]
+            pull, penalty = lane_dot(slowest, vectors), least[0] * lane_dot(slowest, slowest)
+            enough = allowed(least[0], least[0] * pull, pull - penalty) / 2
             search = Search(
-                search.solution + stride * shrink * state.directions,
+                solution,
                 residual,
                 residual + turn * search.direction,
                 size,
-                search.active & (size > self.error**2 * first),
+                search.active & (size > xp.maximum(self.error**2 * first, enough)),
                 search.steps + 1,
             )
-            directions = ratio * shrink * residual + turn * shrink**2 * state.directions
             return _Shifted(search, directions, (stride, turn), (ratio * shrink, ratio))
 
         directions, ones = vectors + 0 * extra, xp.ones_like(first + extra)

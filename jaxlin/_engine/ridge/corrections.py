@@ -207,7 +207,7 @@ def _iterative_correction(
     if design.scale is not None:
         needed |= (design.scale == 0).any()
     if old is None and rows is not None:
-        step = factor.solve_together(system.alpha, unmet[:1])
+        step = factor.solve_together(system.alpha, unmet[:1], _allowed_residual)
     else:
         # A later correction is small already, and needs fewer digits.
         factor = factor if old is None else factor._replace(error=factor.error**0.4)
@@ -219,6 +219,12 @@ def _iterative_correction(
         theta = _with_bias(system, y, w + change)
     moved = xp.maximum(distance, sum_squares(change))
     return Estimate(theta, scaled, objective, gain, moved, xp.zeros_like(gain))
+
+
+def _allowed_residual(alpha: Array, objective: Array, squared_w: Array) -> Array:
+    """On the rows' side, the squared residual that would need no correction."""
+    eps = epsilon(answer_type(objective.dtype))
+    return xp.minimum(NEGLIGIBLE * eps * objective, alpha * W_TOLERANCE**2 * squared_w)
 
 
 def _with_bias(system: System, y: Centred, w: Array) -> Array:

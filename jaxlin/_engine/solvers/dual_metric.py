@@ -14,9 +14,9 @@ from jaxlin._engine.linear.conjugate_gradients import Operator
 from jaxlin._engine.linear.heavy_columns import KeptGram
 from jaxlin._engine.solvers.box import SEARCH_LIMIT, Box
 
-# Newton's steps end after this many, or once they gain this share of the move's squared length.
+# Newton's steps end after this many, or once their gap is this share of the move's size.
 NEWTON_LIMIT = 20
-ENOUGH = 0.1
+ENOUGH = 0.3
 # A line search ends at this share of its first slope.
 FLAT = 0.1
 
@@ -29,6 +29,8 @@ class Jump(NamedTuple):
     """The change of the bias that balances it."""
     size: Any
     """`moveᵀ M move`."""
+    sound: Any
+    """False if Newton's steps ran out."""
 
 
 class Metric:
@@ -54,25 +56,24 @@ class Metric:
 
     def project(self, room: Box, residual: np.ndarray) -> Jump:
         """The balanced move within `room` that minimises `½ moveᵀ M move - residual · move`."""
-        rate, heavy = self.rate, np.zeros(len(self.penalised))
-        trial: Any = rate * residual
+        rate, penalised = self.rate, self.penalised
+        trial, heavy = rate * residual, np.zeros(len(penalised))
         move: Any = room.clip(trial)
+        sums = self.transposed @ move
         for _ in range(NEWTON_LIMIT):
-            free, downhill = move == trial, self.transposed @ move - self.penalised * heavy
+            free, downhill = move == trial, sums - penalised * heavy
             direction = self._solver(free)(downhill)
-            gain = downhill @ direction
-            if not gain > 0:
-                break
-            length, trial, move = self._search(room, trial, heavy, direction, gain)
-            heavy += length * direction
+            length, trial, move = self._search(room, trial, heavy, direction, downhill @ direction)
+            heavy = heavy + length * direction
             exact = length == 1 and (free == (move == trial)).all()
-            if exact or gain < ENOUGH * (move @ (move / rate)):
+            shift = room.balance(trial, rate, 0 * rate[0])
+            trial, heavy = trial - rate * shift, heavy + (1 - penalised) * shift
+            move = room.clip(trial)
+            sums = self.transposed @ move
+            size = move @ (move / rate) + penalised @ sums**2
+            if sound := exact or penalised @ (sums - heavy) ** 2 <= ENOUGH * size:
                 break
-        rest = room.balance(trial, rate, 0 * rate[0])
-        trial = trial - rate * rest
-        move = room.clip(trial)
-        size = move @ (move / rate) + self.penalised @ (self.transposed @ move) ** 2
-        return Jump(move, room.is_free(trial), heavy @ (1 - self.penalised) + rest, size)
+        return Jump(move, room.is_free(trial), heavy @ (1 - penalised), size, sound)
 
     def _search(
         self, room: Box, start: Any, heavy: np.ndarray, direction: np.ndarray, gain: float

@@ -6,7 +6,7 @@ search on the forward-backward envelope keeps the dual falling. Most of the work
 free rows, which a program of fixed shapes could not gather.
 
 Rows that lie at a bound, far from the margin, are left out until a product with `X` shows them
-astray. Each product with some of the rows counts as a step.
+astray.
 """
 
 from dataclasses import dataclass, replace
@@ -16,20 +16,20 @@ import numpy as np
 
 from jaxlin._arrays.namespace import xp
 from jaxlin._core.design import Design
-from jaxlin._engine.linear import heavy_columns
 from jaxlin._engine.linear.conjugate_gradients import conjugate_gradients
+from jaxlin._engine.linear.heavy_columns import split_kernel
 from jaxlin._engine.linear.row_space import row_space
 from jaxlin._engine.problem import Goal, Problem, Setup
 from jaxlin._engine.solvers.box import Box, estimate_gap, rows_gap
-from jaxlin._engine.solvers.dual_gradients import GAP_SHARE, WIDE_STEPS, Answer, DualGradients
+from jaxlin._engine.solvers.dual_gradients import GAP_SHARE, Answer, DualGradients
 from jaxlin._engine.solvers.dual_metric import Jump, Metric
 
+# A lane that needs more steps than this suits the primal method better, as do all after it.
+STEP_LIMIT = 150
 # The metric's diagonal starts at this many times the light columns' share of the kernel's...
 CAUTION = 3.0
 # ...and doubles when the kernel exceeds the metric by this factor. Below 2, a step still descends.
 OVERSHOOT = 1.9
-# A row of heavy columns alone gets this share of the median diagonal.
-FLOOR = 0.03
 # Conjugate gradients stop at this reduction of the squared residual, or after this many products.
 REDUCTION = 1e-2
 LIMIT = 100
@@ -59,21 +59,16 @@ class _Search:
 
 
 class ForwardBackward(DualGradients):
+    # Each check computes the residuals anew, so there is no drift to repair.
+    rounds = 1
+
     def __init__(self, design: Design, setup: Setup) -> None:
         self.design, self.setup, self.kernel, self.offset = design, setup, None, 0 * design.shift
         # Rows of zero weight may hold anything.
         self.live, merged = np.flatnonzero(setup.weight), row_space(design, setup.weight).design
         self.X = merged.X.csr if len(self.live) == len(merged.X) else merged.X.csr[self.live]
-        self.shift = merged.shift
-        squares, light = heavy_columns.squares(self.X), np.ones(merged.features)
-        lengths = squares @ light
-        mass = squares.T @ np.where(lengths > 0, 1 / lengths, 0)
-        columns = heavy_columns.heaviest(mass, heavy_columns.usual_count(self.X))
-        light[columns] = 0
-        self.H, rest = heavy_columns.block(self.X, columns, design.intercept), squares @ light
-        known = next((part[part > 0] for part in (rest, lengths) if part.any()), 1)
-        self.diagonal, self.caution = rest + FLOOR * np.median(known), CAUTION
-        self.usual_steps = WIDE_STEPS
+        self.H, self.diagonal = split_kernel(self.X, design.intercept)
+        self.shift, self.caution, self.usual_steps = merged.shift, CAUTION, STEP_LIMIT
 
     def descend(self, problem: Problem, box: Box, start: tuple[Any, Any], goal: Goal) -> Answer:
         live, shift = self.live, self.shift
@@ -93,7 +88,7 @@ class ForwardBackward(DualGradients):
                 if gap < best[2]:
                     best = beta.copy(), search.bias + w @ shift, gap, gap <= target
                 if gap <= GAP_SHARE * goal.tol:
-                    deadline = min(deadline, 4 * search.steps + 50)
+                    deadline = min(deadline, 2 * search.steps + 10)
                 if not GAP_SHARE * target < gap < np.inf:
                     break
             if search.steps >= deadline:
@@ -133,6 +128,9 @@ class ForwardBackward(DualGradients):
         metric = Metric(H, self.caution * diagonal + box.softness, box.intercept)
         enough, jump = None, metric.project(box.around(beta), residual)
         while True:
+            if not jump.sound:
+                search.beta[index], search.steps = np.nan, deadline
+                return
             image = X @ (transposed @ jump.move) + box.softness * jump.move
             slack, search.steps = jump.size - jump.move @ image, search.steps + 1
             if slack < (1 - OVERSHOOT) * jump.size and search.steps < deadline:
@@ -148,7 +146,7 @@ class ForwardBackward(DualGradients):
                 search.beta[index] = beta
                 return
             added = box.softness + search.damping * diagonal
-            direction = _newton(X, metric, jump.free, added, residual, search, deadline)
+            direction = _newton(X, metric, jump.free, added, residual)
             image = X @ (transposed @ direction) + box.softness * direction
             length, jump = _backtrack(metric, box, beta, residual, direction, image, slack)
             beta, residual = beta + length * direction, residual - length * image
@@ -164,21 +162,18 @@ def _restricted(problem: Problem, box: Box, index: Any) -> tuple[Problem, Box]:
     return part, Box(box.low[index], box.high[index], box.softness[index], box.intercept)
 
 
-def _newton(
-    X: Any, metric: Metric, free: Any, added: Any, residual: Any, search: _Search, deadline: Any
-) -> Any:
+def _newton(X: Any, metric: Metric, free: Any, added: Any, residual: Any) -> Any:
     """The balanced move of the free rows that clears their residuals."""
     direction, index = np.zeros(len(free)), np.flatnonzero(free)
     if len(index) < 2:
         return direction
     rows, added, rate = X[index], added[index], metric.rate[index]
-    transposed, limit = rows.T, min(LIMIT, deadline - search.steps)
+    transposed = rows.T
 
     def times(vector: Any) -> Any:
-        search.steps += 1
         return rows @ (transposed @ vector) + added * vector
 
-    move = conjugate_gradients(times, metric.inverse(free), residual[index], REDUCTION, limit)
+    move = conjugate_gradients(times, metric.inverse(free), residual[index], REDUCTION, LIMIT)
     direction[index] = move if metric.penalised.all() else move - rate * (move.sum() / rate.sum())
     return direction
 

@@ -13,7 +13,15 @@ from jaxlin._core.design import Design
 from jaxlin._core.written_design import written_if_small
 from jaxlin._engine.linear.row_space import row_space
 from jaxlin._engine.problem import Goal, Problem, Setup
-from jaxlin._engine.solvers import conditioning, lagrangian, newton, secant, working_set
+from jaxlin._engine.solvers import (
+    conditioning,
+    lagrangian,
+    matrix_free,
+    newton,
+    secant,
+    truncated_newton,
+    working_set,
+)
 from jaxlin._engine.solvers.method import Attempt, Restart, Trail
 from jaxlin._engine.solvers.polish import polish, round_carefully
 from jaxlin.losses._piecewise import BoxTerms
@@ -54,8 +62,11 @@ class Newton:
             self.space = self.space._replace(
                 design=written_if_small(self.space.design, setup.weight > 0)
             )
+        self.space = self.space._replace(design=matrix_free.with_block(self.space.design))
         problem = setup.problem(self.space.design, setup.costs[0])
-        self.secant = secant.Secant(problem.design) if secant.suits(problem) else None
+        self.cheap_steps: Any = truncated_newton.solve if truncated_newton.suits(problem) else None
+        if secant.suits(problem):
+            self.cheap_steps = secant.Secant(problem.design).solve
 
     def remember_nothing(self) -> _Memory:
         zero = 0 * self.setup.weight[0]
@@ -93,8 +104,8 @@ class Newton:
         if on_host() and lonely and not own.binding and not is_matrix_free(problem.design.X):
             point, steps = working_set.start_from_sample(problem, goal, point)
         found = None
-        if self.secant is not None and not own.repairs:
-            point, found, steps = self.secant.solve(problem, goal, point, follows=not lonely)
+        if self.cheap_steps is not None and not own.repairs:
+            point, found, steps = self.cheap_steps(problem, goal, point, follows=not lonely)
         loop = newton.begin(newton.State(point, summed, dual_sum, old.curvature))
         loop = loop._replace(steps=xp.int32(steps), done=xp.bool_(found is not None))
         if on_host() and working_set.suits(problem):
@@ -113,8 +124,11 @@ class Newton:
         careful = on_host() and own.repairs > int(goal.strict)
         theta = end.theta if found is None else found
         theta, dual = polish(problem, theta, end.residual, end.dual, 0 if careful else doubt)
-        # Lifting only the change keeps the row space's own rounding out of a repair.
-        theta = own.theta + space.lift(select_lanes(loop.done, theta, loop.best) - first_theta)
+        # Lifting only the change keeps the row space's own rounding out of a repair. A user's start
+        # must lose its part outside that space, which no step would reach.
+        given = own.binding & (own.repairs == 0)
+        base = masked_if(given, lambda _: space.lift(first_theta), own.theta)
+        theta = base + space.lift(select_lanes(loop.done, theta, loop.best) - first_theta)
         # A constant column gets no weight, rather than the rounding of its sums.
         theta = xp.where(self.design.extend(self.design.reach, 1) > 0, theta, 0)
         if careful:
