@@ -52,6 +52,8 @@ def accepts(solver: str, kind: Kind) -> bool:
     """On dense data, the solvers of the dual hold the rows' kernel."""
     if solver == "active_set":
         return not kind.sparse and kind.rows <= kind.columns
+    if solver == "forward_backward":
+        return kind.sparse
     return solver != "dual_gradients" or kind.sparse or kind.rows <= DIRECT_SIDE
 
 

@@ -112,4 +112,8 @@ def estimate_gap(
     squared_norm = abs(dot(beta, terms.origin - plain - bias))
     objective = squared_norm / 2 + problem.total(terms.value(plain))
     target = goal.target(squared_norm, objective)
+    if on_host() and goal.accuracy is not None:
+        # Its arithmetic can vouch for a `w` too small to show in the answer's own objective.
+        allowed = goal.accuracy * squared_norm + problem.negligible(goal.rounding)
+        target = xp.fmin(target, allowed / objective)
     return divide(rows_gap(problem, box, beta, residual, target), objective), target, objective

@@ -2,8 +2,8 @@
 
 A step is a projected gradient step in a metric near the kernel, which says which rows are free, and
 then conjugate gradients on those rows alone, with the same metric as the preconditioner. A line
-search on the forward-backward envelope keeps the dual falling. Most of the work is products with the
-free rows, which a program of fixed shapes could not gather.
+search on the forward-backward envelope keeps the dual falling. Most of the work is products with
+the free rows, which a program of fixed shapes could not gather.
 
 Rows that lie at a bound, far from the margin, are left out until a product with `X` shows them
 astray.

@@ -7,6 +7,8 @@ method takes over any lane that these steps do not finish.
 
 from typing import Any
 
+import numpy as np
+
 from jaxlin._arrays.namespace import on_host
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._engine.problem import Goal, Problem
@@ -34,13 +36,16 @@ def solve(problem: Problem, goal: Goal, point: Any, **_: Any) -> Outcome:
         dual_sum = design.combine(problem.weight * point.dual)
         slope = lagrangian.gradient(problem, point.theta, dual_sum)
         objective = problem.objective(point.theta, point.residual)
-        allowed = newton.GAP_SHARE * goal.target(problem.squared_norm(point.theta), objective)
-        left = lagrangian.stationarity(problem, point, slope, objective)
-        if left <= allowed * objective:
+        accuracy = goal.tol if goal.accuracy is None else goal.accuracy
+        for_w = accuracy * problem.squared_norm(point.theta) + problem.negligible(goal.rounding)
+        gap = lagrangian.stationarity(problem, point, slope, objective)
+        distance = problem.squared_norm(slope) + design.bias(slope) ** 2 * design.variance.sum()
+        needed = newton.GAP_SHARE * np.fmin(goal.tol * objective / gap, 2 * for_w / distance)
+        if needed >= 1:
             return Outcome(point, point.theta, steps)
         if steps == limit:
             break
-        reduction = min(max(allowed * objective / (4 * left), FINEST), ROUGHEST)
+        reduction = min(max(needed / 4, FINEST), ROUGHEST)
         curved = problem.terms.curvature(point.trial, 1.0)
         if not curved.any():
             break
