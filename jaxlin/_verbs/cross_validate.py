@@ -38,7 +38,7 @@ from jaxlin._verbs.scoring import (
 )
 from jaxlin._verbs.search import Search, Trial, search
 from jaxlin._verbs.selection import Ties, held_out, reweighted, score_lanes
-from jaxlin._verbs.target_blocks import TargetBlocks
+from jaxlin._verbs.target_blocks import Run, TargetBlocks
 from jaxlin.losses import Loss, as_loss, logistic
 from jaxlin.penalty import Penalty
 
@@ -77,6 +77,8 @@ class Family(NamedTuple):
     solve: Callable[[Data, Any], Fit]
     leave_one_out: Callable[[Data, Any], tuple[Fit, Array]] | None = None
     """The fits to all rows and their scores, for `folds=None`."""
+    shortcut: Callable[[Data], Callable[[Folds, Any, bool], Trial | None]] | None = None
+    """A quicker way to some folds' trials, given the grid and whether to keep the models."""
 
 
 @on_mesh
@@ -192,6 +194,12 @@ def select(
         scores = score_lanes(scorer, fit.model, rows, labels=family.labels, per_target=per_target)
         return Trial(scores, fit.status, fit.gap, fit.model if keep else None)
 
+    def by_folds(data: Data) -> Run:
+        if family.shortcut is None:
+            return partial(run_fold, data)
+        quickly = family.shortcut(data)
+        return lambda fold, grid: quickly(fold, grid, keep) or run_fold(data, fold, grid)
+
     def leave_one_out(data: Data, _: None, grid: Any) -> Trial:
         assert family.leave_one_out is not None
         fits, scores = family.leave_one_out(data, grid)
@@ -199,14 +207,15 @@ def select(
         return Trial(scores, fits.status, fits.gap, fits if keep else None)
 
     if folds is None and family.leave_one_out is not None:
-        found = search(partial(blocks.trial, leave_one_out), [None], grid, ties=ties, grows=default)
+        run = blocks.runner(partial(partial, leave_one_out))
+        found = search(run, [None], grid, ties=ties, grows=default)
         if keep:
             return found, _pick(jax.tree.map(lambda leaf: leaf[0], found.trials.kept), found.best)
     else:
         splits = make_folds(folds, data, stratified=family.labels or needs_labels(scorer))
         # Taken in turn, the folds and the final fit share one compiled solver.
         each = splits.each() if is_concrete(data, grid) else splits
-        found = search(partial(blocks.trial, run_fold), each, grid, ties=ties, grows=default)
+        found = search(blocks.runner(by_folds), each, grid, ties=ties, grows=default)
     return found, blocks.fit(partial(_refit, family, found.strengths), found.best)
 
 

@@ -5,15 +5,20 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
+from jaxlin._arrays.checks import is_in_host_memory
 from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.running import is_concrete, rearrange
 from jaxlin._core.data import Data
 from jaxlin._core.result import Fit
 from jaxlin._verbs.search import Trial
 
+Run = Callable[[Any, Any], Trial]
+"""From a fold and a grid."""
+
 # A block's models and predictions have about this many entries...
-ENTRIES = 2**24
+ENTRIES = 2**25
 # ...but each block factorises anew, which fewer targets than this would not repay.
 LEAST_TARGETS = 64
 
@@ -29,10 +34,11 @@ class TargetBlocks(NamedTuple):
         many = data.y.size > size * len(data.y)
         return cls(data, size if split and many and is_concrete(data, grid) else None)
 
-    def trial(self, run: Callable[..., Trial], *arguments: Any) -> Trial:
-        """`run(data, *arguments)`, for a score by target or one that is their mean."""
+    def runner(self, prepare: Callable[[Data], Run]) -> Run:
+        """Join each block's `prepare(data)`, for a score by target or one that is their mean."""
         if self.size is None:
-            return run(self.data, *arguments)
+            return prepare(self.data)
+        runs = [prepare(self._block(at)) for at in self._slices()]
 
         def join(*trials: Trial) -> Trial:
             status, gap = _joined(1, *((trial.status, trial.gap) for trial in trials))
@@ -41,7 +47,7 @@ class TargetBlocks(NamedTuple):
             total = sum(trial.scores * (trial.gap.shape[1] / gap.shape[1]) for trial in trials)
             return Trial(total, status, gap)
 
-        return rearrange(join, *(run(self._block(at), *arguments) for at in self._slices()))
+        return lambda fold, grid: rearrange(join, *(run(fold, grid) for run in runs))
 
     def fit(self, solve: Callable[[Data, Any], Fit], best: Any) -> Fit:
         """`solve(data, best)`, for one `best` index or one a target."""
@@ -56,8 +62,9 @@ class TargetBlocks(NamedTuple):
 
     def _block(self, at: slice) -> Data:
         def cut(values: Any) -> Any:
-            own = values is not None and values.ndim == 2
-            return rearrange(lambda values: values[:, at], values) if own else values
+            if values is None or values.ndim < 2:
+                return values
+            return (np.asarray(values) if is_in_host_memory(values) else values)[:, at]
 
         return replace(self.data, y=cut(self.data.y), weight=cut(self.data.weight))
 

@@ -1,5 +1,7 @@
 """Choose ridge's alpha on held-out rows."""
 
+from functools import partial
+
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
@@ -12,6 +14,7 @@ from jaxlin._verbs.grid import default_alpha
 from jaxlin._verbs.scoring import REGRESSION, Scorer, find_scorer
 from jaxlin.penalty import Penalty
 from jaxlin.ridge._fit import solve, step_limit
+from jaxlin.ridge._held_out import Shortcut
 from jaxlin.ridge._leave_one_out import check_left_out, score_left_out
 
 
@@ -35,9 +38,10 @@ def cross_validate(
     `alpha=None` picks a grid that follows the data's scale. `folds` is None for leave-one-out in
     closed form, or as in `svm.cross_validate`, without the strata. `scoring` is
     "neg_mean_squared_error", "neg_root_mean_squared_error", "neg_mean_absolute_error", "r2",
-    "correlation" or a JAX function of `(scores, y, weight)`. `per_target` chooses an alpha for each
-    column of `y`. With `fold_models=False` only the final models are kept, and the targets are
-    taken a block at a time, so that very many fit in memory.
+    "correlation", a JAX function of `(scores, y, weight)`, or for class columns "accuracy",
+    "top_5_accuracy" or the like. `per_target` chooses an alpha for each column of `y`. With
+    `fold_models=False` only the final models are kept, and the targets are taken a block at a time,
+    so that very many fit in memory.
 
     A penalty that selects has no closed form, so for it `folds=None` is five folds.
 
@@ -72,4 +76,5 @@ def ridge_family(
         leave_one_out=lambda data, grid: score_left_out(
             intercept, scorer, per_target, data, grid, *limits
         ),
+        shortcut=partial(Shortcut, intercept, scorer, per_target, limits[0]),
     )

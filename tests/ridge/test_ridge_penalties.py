@@ -217,7 +217,6 @@ def test_what_cannot_work_is_refused_by_name():
     X, Y, _ = problem((8, 3))
     lasso = Penalty(l1_ratio=1.0)
     calls = {
-        "Leave-one-out": lambda: ridge.cross_validate(X, Y, penalty=lasso),
         "ridge.train": lambda: ridge.train(X, Y, 1, penalty=lasso),
         "ridge.is_unique": lambda: ridge.is_unique(X, 1, penalty=lasso),
         "ridge.fit_summary": lambda: ridge.fit_summary(ridge.summarise(X, Y), 1, penalty=lasso),
