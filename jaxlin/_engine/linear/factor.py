@@ -88,8 +88,11 @@ class Factor(NamedTuple):
         return 1 + beyond * along(self.spectrum, beyond)
 
     def trace(self, alpha: Array, weight: Array) -> Array:
-        """For each alpha, the sum of the inverse's diagonal times `weight`."""
-        return inner(1 / self.diagonal(alpha), sum_squares(self.basis, weight))
+        """For each alpha, the sum of the inverse's diagonal times `weight`, or each row of it."""
+        if alpha.size == 1:
+            found = inner(self.inverse_diagonal(alpha.reshape(1)), weight)
+            return found.reshape(alpha.shape + weight.shape[:-1])
+        return matmul(1 / self.diagonal(alpha), inner(self.basis**2, weight))
 
     def inverse_diagonal(self, alpha: Array) -> Array:
         """The diagonal of each alpha's inverse, outside the null space."""
@@ -142,7 +145,8 @@ def cholesky_factor(gram: Gram, alpha: Array, jitter: float = 0.0) -> Factor:
     unit = _inverse_cholesky(gram.matrix, scale, xp.where(empty, 1, penalty * scale**2) + jitter)
     extra = xp.where(empty, 0, (CHOLESKY_ERROR * gram.noise + gram.cancelled) * scale**2)
     error = short_sum(sum_squares(unit, axis=0) * (epsilon(alpha.dtype) + extra))
-    basis, null = unit * xp.where(empty, 0, scale)[None], xp.where(empty, 1 / gram.metric, 0)
+    unit *= xp.where(empty, 0, scale)[None]
+    basis, null = unit, xp.where(empty, 1 / gram.metric, 0)
     zero = xp.zeros_like(alpha)
     return Factor(basis, xp.zeros_like(scale), alpha, null, error, empty.any(), zero > 0, zero)
 
@@ -207,10 +211,14 @@ def _may_hide_null(gram: Gram, factor: Factor) -> bool:
     """Whether some direction is held mostly by the penalty: a few steps of the power method."""
     probes: Any = np.random.default_rng(0).normal(size=(1, 2, len(gram.matrix)))
     root = np.sqrt(gram.penalty)
-    for _ in range(8):
+    for left in reversed(range(8)):
+        before = np.linalg.norm(probes)
         probes = factor.alpha * root * factor.solve(factor.alpha[None], root * probes)
         if abs(probes).max() < 1e-5:
             return False
+        # The rate of decay can only slow.
+        if abs(probes).max() * (np.linalg.norm(probes) / before) ** left > 1e-3:
+            break
     return True
 
 
@@ -228,7 +236,12 @@ def _diagonal(entries: Array) -> Array:
 
 
 def _inverse_cholesky(matrix: Array, scale: Array, added: Array) -> Array:
-    unit = add_diagonal(matrix * xp.outer(scale, scale), added)
+    unit = matrix * scale[None]
+    unit *= scale[:, None]
+    if on_host():
+        unit.flat[:: len(unit) + 1] += added
+    else:
+        unit = add_diagonal(unit, added)
     return lapack.invert_lower(lapack.cholesky(unit))
 
 

@@ -124,7 +124,12 @@ class CentredRows(NamedTuple):
         typical = xp.maximum(raw.sum() - level, 0) / xp.sum(root > 0, dtype=root.dtype)
         filler = unit * xp.sqrt(xp.where(typical > 0, typical, 1))
         half = unit * (level + inner(filler, filler)) / 2 - pull
-        matrix = products * xp.outer(root, root) + (xp.outer(unit, half) + xp.outer(half, unit))
+        if on_host():
+            # NumPy fuses nothing, and a new matrix costs it more than a pass.
+            matrix = xp.stack([unit, half]).T @ xp.stack([half, unit])
+            matrix += products if (root == 1).all() else products * xp.outer(root, root)
+        else:
+            matrix = products * xp.outer(root, root) + (xp.outer(unit, half) + xp.outer(half, unit))
         lost, fillers = xp.maximum(-2 * unit * half, 0), filler[None]
         if self.free is not None:
             before, matrix = (

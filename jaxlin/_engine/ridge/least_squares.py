@@ -61,16 +61,16 @@ class Conditioning(NamedTuple):
 def conditioning(system: System, factor: Factor) -> Conditioning:
     gram, alpha, eps = system.gram, system.strength, epsilon(system.alpha.dtype)
     assert gram is not None
-    softness = factor.trace(alpha, gram.penalised)
-    held = softness if system.design.scale is None else factor.trace(alpha, gram.penalty)
-    condition = factor.trace(alpha, gram.squares) + alpha * held
-    squared = eps * condition
-    if not isinstance(gram.cancelled, float):
-        squared += factor.trace(alpha, gram.cancelled)
+    weights = gram.penalised, gram.penalty, gram.squares, gram.cancelled + 0 * gram.penalty
+    softness, held, condition, cancelled = xp.unstack(
+        factor.trace(alpha, xp.stack(weights)), axis=-1
+    )
+    condition = condition + alpha * held
+    squared = eps * condition + cancelled
     error = xp.where(factor.from_rows, RANK_ROUNDINGS * eps * xp.sqrt(condition), squared)
     error = xp.where(factor.error <= CHOLESKY_ERROR, error + factor.spectrum_error(alpha), xp.inf)
     if system.rows is not None:
-        softness *= system.stretch
+        softness = softness * system.stretch
     if system.rows is not None and (free := system.rows.free) is not None:
         softness += sum_squares(free.inverse).sum()
         condition += free.condition

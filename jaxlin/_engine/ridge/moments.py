@@ -2,8 +2,9 @@
 
 The centred cross-products are held as a triangular factor, since forming them would square the
 condition number and the rows cannot be read again. A block of rows gets its factor from QR, at
-`2 (d + T)²` operations a row. Two sets merge as in Chan, Golub and LeVeque (1979): the lighter
-one's factor and the difference of the means are rotated into the heavier one's, in `O(d³)`.
+`2 (d + T)²` operations a row, or on the host from Cholesky where it has the digits to spare. Two
+sets merge as in Chan, Golub and LeVeque (1979): the lighter one's factor and the difference of the
+means are rotated into the heavier one's, in `O(d³)`.
 
 In float32 a rotation is applied as an increment to a two-word sum. Its rounding is thus relative to
 the lighter set, and the total does not grow with the number of merges. The host works in float64,
@@ -37,6 +38,8 @@ from jaxlin._core.design import describe, window
 ROUNDINGS = {4: 4.0, 8: 16.0}
 # Beyond this condition number of the cross-products, a program asks the host for more digits.
 CONDITION = 1e4
+# Up to this one, by the answer's float type, the host may factorise the cross-products themselves.
+SQUARED_CONDITION = {4: 1e7, 8: CONDITION}
 # QR's rounding grows with the length of its sums, so it takes this many rows at a time...
 QR_ROWS = 2048
 # ...or this many for each column, so that it outweighs the merge that follows.
@@ -133,19 +136,21 @@ def _empty(features: int, targets: int, dtype: np.dtype) -> Moments:
 def _of_block(X: Array, y: Array, weight: Array) -> Moments:
     features, usable, dtype = X.shape[1], in_range(weight, zero_allowed=True), weight.dtype
     weight = xp.where(usable, weight, 0)
-    Z = xp.where(weight[:, None] > 0, xp.concatenate([X, y], axis=1, dtype=dtype), 0)
+    Z = _only(weight[:, None] > 0, xp.concatenate([X, y], axis=1, dtype=dtype))
     finite = xp.isfinite(Z).all(axis=0)
     valid = usable.all() & finite[:features].all() & finite[features:]
-    Z, total = xp.where(finite[None], Z, 0), accurate_sum(weight, 0 * weight).value
+    Z, total = _only(finite[None], Z), accurate_sum(weight, 0 * weight).value
 
     shift = describe(Z, xp.where(total > 0, weight, 1), intercept=True).shift
-    shifted, share = Z - shift[None], divide(weight, total)
+    Z -= shift[None]
+    share = divide(weight, total)
     if dtype.itemsize == 8:
-        offset = matmul(share, shifted)
+        offset = matmul(share, Z)
     else:
-        offset = accurate_sum(share[None] * shifted.T, xp.zeros_like(shifted.T)).value
-    rows = xp.sqrt(weight)[:, None] * (shifted - offset[None])
-    triangle = _triangle(rows if dtype.itemsize == 8 else _stirred(rows))
+        offset = accurate_sum(share[None] * Z.T, xp.zeros_like(Z.T)).value
+    Z -= offset[None]
+    Z *= xp.sqrt(weight)[:, None]
+    triangle, growth = _factor(Z if dtype.itemsize == 8 else _stirred(Z))
     return Moments(
         _exactly(total),
         _exactly(shift).add(offset),
@@ -153,9 +158,31 @@ def _of_block(X: Array, y: Array, weight: Array) -> Moments:
         _exactly(sum_squares(triangle[features:, features:].T)),
         total * (epsilon(answer_type(dtype)) * shift) ** 2,
         valid,
-        ROUNDINGS[dtype.itemsize] * epsilon(dtype) * xp.sqrt(sum_squares(triangle, axis=0)),
+        ROUNDINGS[dtype.itemsize]
+        * growth
+        * epsilon(dtype)
+        * xp.sqrt(sum_squares(triangle, axis=0)),
         total * xp.sqrt(sum_squares(share)),
     )
+
+
+def _only(kept: Array, values: Array) -> Array:
+    return values if on_host() and kept.all() else xp.where(kept, values, 0)
+
+
+def _factor(rows: Array) -> tuple[Array, Any]:
+    """The triangular factor, and how many times QR's change of the rows would make it exact."""
+    if on_host() and len(rows) > rows.shape[1]:
+        products = matmul(rows.T, rows)
+        lengths = xp.sqrt(products.diagonal())
+        unit, empty = divide(1, lengths), lengths == 0
+        lower = lapack.cholesky(add_diagonal(products * xp.outer(unit, unit), empty))
+        condition = sum_squares(lapack.invert_lower(lower)).sum()
+        # Squares that are near underflow have lost digits.
+        whole = not rows[:, lengths < np.finfo(float).tiny ** 0.4].any()
+        if whole and condition <= SQUARED_CONDITION[answer_type(rows.dtype).itemsize]:
+            return lower.T * lengths[None], xp.sqrt(condition)
+    return _triangle(rows), 1.0
 
 
 def _triangle(rows: Array) -> Array:
