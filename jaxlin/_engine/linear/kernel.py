@@ -47,28 +47,27 @@ def _products(rows: Array, scale: Array | None) -> Array:
     return inner(rows, rows)
 
 
-def quick_kernel(
+def host_kernel(
     X: Matrix, weight: Array, scale: Array | None, *, intercept: bool, narrow: bool
 ) -> tuple[Design, Kernel]:
     """`describe` and `make_kernel` together, for columns whose means do not dwarf their spread.
 
-    The host takes a block of columns at a time, and with `narrow` in the float type of `X`.
+    It takes a block of columns at a time, and with `narrow` in the float type of `X`.
     """
-    X, dtype = entries(X), X.dtype if narrow else weight.dtype
+    dtype = X.dtype if narrow else weight.dtype
     share, live = (weight / weight.sum()).astype(dtype), weight[:, None] > 0
-    size = max(BLOCK_ENTRIES // len(X), LEAST_BLOCK) if on_host() else X.shape[1]
+    size = max(BLOCK_ENTRIES // len(X), LEAST_BLOCK)
     products, means, variances = xp.zeros((len(X), len(X)), weight.dtype), [], []
     for start in range(0, X.shape[1], size):
         rows = xp.asarray(X[:, start : start + size], dtype)
-        mean = matmul(share, rows) if on_host() else combine_rows(share, rows)
-        means.append(mean * float(intercept))
+        means.append(matmul(share, rows) * float(intercept))
         rows = rows - means[-1][None]
-        rows = rows if on_host() and live.all() else xp.where(live, rows, 0)
+        rows = rows if live.all() else xp.where(live, rows, 0)
         variances.append(sum_squares(rows, share, axis=0))
         products += _products(rows, None if scale is None else scale[start : start + size])
     shift, variance = (xp.concatenate(parts).astype(weight.dtype) for parts in (means, variances))
     design = Design(X, shift, xp.full_like(shift, xp.inf), variance, intercept, scale=scale)
-    return design, Kernel(None if on_host() else rows, products)
+    return design, Kernel(None, products)
 
 
 class CentredRows(NamedTuple):

@@ -31,10 +31,10 @@ from jaxlin._engine.linear.kernel import (
     CentredRows,
     Kernel,
     centred_rows,
+    host_kernel,
     is_wide,
     make_kernel,
     over_scale,
-    quick_kernel,
 )
 from jaxlin._engine.linear.systems import AnyFactor
 
@@ -201,8 +201,8 @@ def make_system(
         return System(design, weight, alpha, rows, None, quick=quick)
     if is_wide(X):
         narrow = narrow and scale is None
-        if quick:
-            design, kernel = quick_kernel(X, weight, scale, intercept=intercept, narrow=narrow)
+        if quick and on_host():
+            design, kernel = host_kernel(X, weight, scale, intercept=intercept, narrow=narrow)
         else:
             design = replace(describe(X, weight, intercept=intercept), scale=scale)
             kernel = make_kernel(design, weight)
