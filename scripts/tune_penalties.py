@@ -1,7 +1,6 @@
 """Tune one ridge penalty for each feature by gradient, beside a grid search over a single alpha.
 
-The data is scikit-learn's diabetes set, with columns of noise added. Penalising `w[j]` by
-`alpha[j]` is the same as dividing column j by the root of `alpha[j]` and penalising by 1.
+The data is scikit-learn's diabetes set, with columns of noise added.
 """
 
 import jax
@@ -13,7 +12,7 @@ from jax import Array
 from matplotlib.figure import Figure
 from sklearn.datasets import load_diabetes
 
-from jaxlin import ridge
+from jaxlin import Penalty, ridge
 
 
 def main(
@@ -31,9 +30,9 @@ def main(
         rows = (rows - rows[train].mean(axis=0)) / rows[train].std(axis=0)
 
         def error(log_alpha: Array, held_out: Array) -> Array:
-            scaled = rows * jnp.exp(-log_alpha / 2)
-            model = ridge.fit(scaled[train], target[train], 1.0).model
-            return jnp.mean((model(scaled[held_out]) - target[held_out]) ** 2)
+            penalty = Penalty(scale=jnp.exp(log_alpha))
+            model = ridge.fit(rows[train], target[train], 1.0, penalty=penalty).model
+            return jnp.mean((model(rows[held_out]) - target[held_out]) ** 2)
 
         sweep = ridge.fit(rows[train], target[train], grid).model
         best = grid[jnp.argmax(ridge.score(sweep, rows[validation], target[validation]))]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
 
+from benchmarks import banded
 from benchmarks.contest import Case, on_best_threads
 from benchmarks.data import Library
 from benchmarks.inputs import ONE, Generated, Public, Source, signs
@@ -104,8 +105,10 @@ def _numpy_folds(X: np.ndarray, y: np.ndarray, grid: np.ndarray, folds: int) -> 
 
 def _many_targets() -> Case:
     source, grid, folds = Generated(1200, 300, real_targets=1000), np.logspace(-3, 3, 13), 6
+    search = partial(ridge.cross_validate, alpha=grid, folds=folds)
     contestants = {
-        "jaxlin": lambda X, y: partial(ridge.cross_validate, X, y, grid, folds=folds),
+        "jaxlin": lambda X, y: partial(search, X, y, fold_models=False),
+        "jaxlin with fold_models": lambda X, y: partial(search, X, y),
         "NumPy eigh": on_best_threads(lambda X, y: partial(_numpy_folds, X, y, grid, folds)),
     }
     return Case(f"ridge.cross_validate {folds} folds, {source}", source, contestants, best_score)
@@ -129,3 +132,4 @@ def cases(library: Library) -> Iterator[Case]:
     title = "ridge.cross_validate leave-one-out, fashion, 10 targets"
     yield Case(title, partial(ten_targets, library), contestants, best_score)
     yield _many_targets()
+    yield banded.case()

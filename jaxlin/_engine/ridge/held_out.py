@@ -76,7 +76,7 @@ def solve_fold(whole: System, y: Centred, gone: Any, *, models: bool) -> list[Ba
         )
         system, pending[lanes] = replace(fold, alpha=whole.alpha[lanes]), False
         coordinates = pull @ factor.basis.T
-        gap = _gap(system, factor, coordinates**2, y, spread, models)
+        gap = _gap(system, factor, coordinates, y, spread, models)
         if gap is None:
             return None
         bands.append(Band(lanes, system, factor, coordinates, gap))
@@ -84,37 +84,40 @@ def solve_fold(whole: System, y: Centred, gone: Any, *, models: bool) -> list[Ba
 
 
 def _gap(
-    system: System, factor: Factor, squares: Any, y: Centred, spread: Any, models: bool
+    system: System, factor: Factor, coordinates: Any, y: Centred, spread: Any, models: bool
 ) -> Any:
     """The sums of all rows, in `y`, set the rounding. `spread` is that of the fold's own."""
-    assert system.gram is not None
-    design, total, eps = system.design, system.weight.sum(), epsilon(np.float64)
-    coarse, shrink = epsilon(answer_type(np.float64)), 1 / factor.diagonal(system.alpha)
     _, softness, error = conditioning(system, factor)
     if not (error <= LARGEST_ERROR).all():
         return None
+    total, eps, coarse = system.weight.sum(), epsilon(np.float64), epsilon(answer_type(np.float64))
+    shrink, squares = 1 / factor.diagonal(system.alpha), coordinates.T**2
     excess = ((SAFETY * error) ** 2 + ROUNDINGS**2 * eps * error) * y.spread
-    explained = shrink @ squares.T
-    objective = spread - explained - (SAFETY * error + ROUNDINGS * eps) * y.spread
+    objective = spread - shrink @ squares - (SAFETY * error + ROUNDINGS * eps) * y.spread
     if models:
-        # Each coefficient is off by a few roundings of its terms, which may all add up.
-        basis = _unshifted_basis(system, factor)
-        lengths = np.append(
-            2 * (system.gram.squares[: design.features] + total * design.shift**2), total
-        )
-        penalty = np.append(design.penalty[: design.features], 0)
-        reach = np.sqrt(lengths + system.strength * penalty)
-        terms = np.sqrt(shrink @ basis**2) * RANK_ROUNDINGS * coarse
-        rounding = (reach * terms).sum(axis=1, keepdims=True) * np.sqrt(explained)
-        distance = softness * excess + sum_squares(terms[:, :-1])[:, None] * explained
-        excess = (np.sqrt(excess) + rounding + coarse * np.sqrt(total) * abs(y.level)) ** 2
-        largest = design.penalty.max()
-        if not (
-            largest * distance <= W_TOLERANCE**2 * (shrink**2 * factor.spectrum) @ squares.T
-        ).all():
+        cost, moved = _rounding(system, factor, coordinates)
+        # The spectrum gives `R(w)`, and so a lower bound on the length of `w`.
+        size = (shrink**2 * factor.spectrum) @ squares / system.design.penalty.max()
+        if not (softness * excess + moved**2 <= W_TOLERANCE**2 * size).all():
             return None
+        excess = (np.sqrt(excess) + cost + coarse * np.sqrt(total) * abs(y.level)) ** 2
     reference = np.maximum(objective, coarse * (spread + total * y.level**2))
     return divide(excess, reference, np.where(excess == 0, 0, 1)) + least_gap(np.float64)
+
+
+def _rounding(system: System, factor: Factor, coordinates: Any) -> tuple[Any, Any]:
+    """The root of what forming the models may add to the objective, and how far it may move `w`.
+
+    Each coefficient is off by a few roundings of its terms, and all these errors may add up.
+    """
+    assert system.gram is not None
+    design, total, basis = system.design, system.weight.sum(), _unshifted_basis(system, factor)
+    d, unit = design.features, RANK_ROUNDINGS * epsilon(answer_type(np.float64))
+    lengths = np.sqrt(system.gram.squares[:d] + system.strength * design.penalty[:d])
+    lengths += np.sqrt(total) * abs(design.shift)
+    reach = lengths @ abs(basis[:, :d]).T + np.sqrt(total) * abs(basis[:, d])
+    shrink, terms = 1 / factor.diagonal(system.alpha), unit * abs(coordinates.T)
+    return (shrink * reach) @ terms, (shrink * np.sqrt(sum_squares(basis[:, :d]))) @ terms
 
 
 def _unshifted_basis(system: System, factor: Factor) -> Any:
