@@ -4,6 +4,7 @@ A concrete call on a CPU runs on NumPy. A call under `jit`, `vmap` or `grad`, on
 on a mesh is compiled. The choice depends on the call alone, so results repeat.
 """
 
+import math
 import os
 from collections.abc import Callable
 from functools import lru_cache, partial, wraps
@@ -176,14 +177,19 @@ def _aligned(values: Any, dtype: np.dtype | None = None) -> Any:
         return values
     # A conversion by JAX would lose the alignment, and its copy hangs in a forked process.
     dtype = jax.dtypes.canonicalize_dtype(values.dtype) if dtype is None else dtype
-    size = values.size * dtype.itemsize
-    if size < LARGE_BYTES:
+    if values.size * dtype.itemsize < LARGE_BYTES:
         return values.astype(dtype)
-    buffer = np.empty(size + ALIGNMENT, np.uint8)
-    start = -buffer.ctypes.data % ALIGNMENT
-    copy = buffer[start : start + size].view(dtype).reshape(values.shape)
+    copy = aligned_empty(values.shape, dtype)
     copy[...] = values
     return copy
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An array that JAX can adopt without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    buffer = np.empty(size + ALIGNMENT, np.uint8)
+    start = -buffer.ctypes.data % ALIGNMENT
+    return buffer[start : start + size].view(dtype).reshape(shape)
 
 
 def rearrange(function: Function, *arrays: Any) -> Any:
@@ -195,6 +201,19 @@ def rearrange(function: Function, *arrays: Any) -> Any:
     with host(np.dtype(np.float64)):
         results = jax.tree.map(_aligned, function(*jax.tree.map(np.asarray, arrays)))
     return jax.device_put(results, _home(arrays))
+
+
+def hand_over(tree: Any, beside: Any) -> Any:
+    """Arrays that nobody else holds, as JAX's, placed as `beside` is. A copy only if need be."""
+    if not runs_on_host(tree, beside):
+        return jax.tree.map(jax.numpy.asarray, tree)
+
+    def adopt(leaf: Any) -> Any:
+        values = np.asarray(leaf)
+        ready = values.flags.c_contiguous and values.ctypes.data % ALIGNMENT == 0
+        return values if ready else _aligned(values)
+
+    return jax.device_put(jax.tree.map(adopt, tree), _home(beside))
 
 
 def resident(X: Any) -> Any:

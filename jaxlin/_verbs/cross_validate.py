@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 
 from jaxlin._arrays import checks
 from jaxlin._arrays.namespace import xp
-from jaxlin._arrays.running import is_concrete, rearrange, resident, runs_on_host
+from jaxlin._arrays.running import hand_over, is_concrete, rearrange, resident, runs_on_host
 from jaxlin._core.data import Data, check_data, check_strength
 from jaxlin._core.mesh import on_mesh
 from jaxlin._core.model import Linear
@@ -159,7 +159,8 @@ def validate(
 
     by_fold = (None, None) if folds is None else (found.trials.scores, found.trials.kept)
     by_strength = found.strengths, found.scores, found.best, found.trials.status
-    return rearrange(assemble, *by_strength, fit, *by_fold)
+    result = rearrange(assemble, *by_strength, fit, by_fold[0], None)
+    return replace(result, fold_models=hand_over(by_fold[1], result.scores))
 
 
 def select(

@@ -10,6 +10,7 @@ import numpy as np
 from jaxlin._arrays.checks import is_hidden, is_in_host_memory
 from jaxlin._arrays.namespace import host, xp
 from jaxlin._arrays.progress import Progress
+from jaxlin._arrays.running import LARGE_BYTES, aligned_empty
 from jaxlin._core.result import Status, warn_caller
 from jaxlin._verbs.folds import Folds
 from jaxlin._verbs.selection import GridEdgeWarning, Ties, choose
@@ -85,12 +86,15 @@ def search(
     def run_folds(grid: Any) -> Trial:
         if isinstance(folds, Folds):
             return jax.lax.map(lambda fold: run(fold, grid), folds)
-        trials = []
+        stacks = None
         with Progress("cross-validation", len(folds)) as progress:
-            for fold in folds:
-                trials.append(run(fold, grid))
+            for place, fold in enumerate(folds):
+                leaves, structure = jax.tree.flatten(run(fold, grid))
+                stacks = stacks or [_room_for(len(folds), leaf) for leaf in leaves]
+                for stack, leaf in zip(stacks, leaves, strict=True):
+                    stack[place] = leaf
                 progress.advance()
-        return jax.tree.map(partial(_in_place, lambda *parts: xp.stack(parts)), *trials)
+        return jax.tree.unflatten(structure, map(_stacked, stacks or ()))
 
     def judge(grid: Any, trials: Trial) -> Search:
         choice = _in_place(partial(choose, ties), grid, trials.scores, trials.status)
@@ -106,6 +110,17 @@ def search(
         join = partial(_in_place, lambda *parts, at=order: xp.concatenate(parts, axis=1)[:, at])
         found = judge(strengths[order], jax.tree.map(join, found.trials, run_folds(added)))
     return found
+
+
+def _room_for(count: int, leaf: Any) -> Any:
+    """The host writes each fold's large arrays, such as its models, straight into their place."""
+    if not is_in_host_memory(leaf) or getattr(leaf, "nbytes", 0) < LARGE_BYTES:
+        return [None] * count
+    return aligned_empty((count, *np.shape(leaf)), leaf.dtype)
+
+
+def _stacked(room: Any) -> Any:
+    return _in_place(lambda *parts: xp.stack(parts), *room) if isinstance(room, list) else room
 
 
 def _beyond(found: Search, count: int) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin._arrays.namespace import host
+from jaxlin._arrays.namespace import host, xp
 from jaxlin._arrays.running import runs_on_host
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.data import Data
@@ -51,13 +51,13 @@ class Shortcut:
     @cached_property
     def _sums(self) -> tuple[System, Centred]:
         X, weight = np.asarray(self.data.X), self.data.weight
-        y = np.asarray(self.data.y, float).reshape(len(X), -1).T
-        weight = np.ones(len(X)) if weight is None else np.asarray(weight, float)
-        y = y if weight.all() else np.where(weight > 0, y, 0)
+        y = xp.asarray(self.data.y, float).reshape(len(X), -1).T
+        weight = xp.ones(len(X)) if weight is None else xp.asarray(weight, float)
+        y = y if weight.all() else xp.where(weight > 0, y, 0)
         centred, penalty = centre(y, weight, intercept=self.intercept), self.data.penalty
         scale = None if penalty is None else np.asarray(penalty.scale, float)
         options: dict[str, Any] = {"intercept": self.intercept, "scale": scale, "quick": True}
-        return make_system(X, weight, np.ones(1), y=centred.y, **options), centred._replace(
+        return make_system(X, weight, xp.ones(1), y=centred.y, **options), centred._replace(
             y=y[:, :0].copy()
         )
 
@@ -77,7 +77,7 @@ class Shortcut:
         if bands is None or not all((band.gap <= np.asarray(self.tol)).all() for band in bands):
             return None
         scores, gap = np.empty((2, len(alpha), len(wanted)), y.dtype)
-        w, b = np.empty((*gap.shape, whole.design.features * keep), y.dtype), np.empty_like(gap)
+        w, b = xp.empty((*gap.shape, whole.design.features * keep), y.dtype), np.empty_like(gap)
         for band in bands:
             gap[band.lanes] = band.gap
             for lane, found in zip(band.lanes, band.scores(held), strict=True):
@@ -90,10 +90,10 @@ class Shortcut:
         if not np.isfinite(scores).all():
             return None
         lanes = (len(alpha), *y.shape[1:])
-        model = Linear(w.reshape(*lanes, -1), b.reshape(lanes)) if keep else None
+        kept = Linear(w.reshape(*lanes, -1), b.reshape(lanes)) if keep else None
         scores = (
             scores.mean(axis=1, dtype=float).astype(y.dtype)
             if self.joint
             else scores.reshape(lanes)
         )
-        return Trial(scores, np.full(lanes, Status.CONVERGED, np.int32), gap.reshape(lanes), model)
+        return Trial(scores, np.full(lanes, Status.CONVERGED, np.int32), gap.reshape(lanes), kept)

@@ -236,7 +236,7 @@ def _diagonal(entries: Array) -> Array:
 
 
 def _inverse_cholesky(matrix: Array, scale: Array, added: Array) -> Array:
-    unit = matrix * scale[None]
+    unit: Any = matrix * scale[None]
     unit *= scale[:, None]
     if on_host():
         unit.flat[:: len(unit) + 1] += added

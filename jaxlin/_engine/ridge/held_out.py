@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlin._arrays.control import put
-from jaxlin._arrays.namespace import answer_type
+from jaxlin._arrays.namespace import answer_type, xp
 from jaxlin._arrays.precision import divide, epsilon, least_gap, sum_squares
 from jaxlin._core.model import Linear
 from jaxlin._engine.linear.factor import RANK_ROUNDINGS, Factor
@@ -39,7 +39,7 @@ class Band(NamedTuple):
 
     def scores(self, index: Any) -> Iterator[Any]:
         """Of these rows, less the targets' level, `(T, len(index))` for each alpha in turn."""
-        rows = self.system.design.rows(index, np.ones(len(index), bool))
+        rows = self.system.design.rows(index, xp.ones(len(index), bool))
         return self._times(self.factor.basis @ rows.T)
 
     def models(self, level: Any) -> Iterator[Linear]:
@@ -65,7 +65,7 @@ def solve_fold(whole: System, y: Centred, gone: Any, *, models: bool) -> list[Ba
     cancelled = whole.gram.cancelled + lost.cancelled + 2 * epsilon(np.float64) * lost.squares
     gram = whole.gram._replace(matrix=whole.gram.matrix - lost.matrix, cancelled=cancelled)
     # A zero would mark an empty column, but may be what cancellation left.
-    np.fill_diagonal(gram.matrix, np.maximum(gram.squares, cancelled))
+    xp.fill_diagonal(gram.matrix, np.maximum(gram.squares, cancelled))
     fold = replace(whole, gram=gram, weight=put(whole.weight, gone, 0))
     pull, spread = whole.pull - lost_pull, y.spread - sum_squares(y.y, weight)
     bands, pending = [], np.ones(len(whole.alpha), bool)
@@ -102,7 +102,7 @@ def _gap(
             return None
         excess = (np.sqrt(excess) + cost + coarse * np.sqrt(total) * abs(y.level)) ** 2
     reference = np.maximum(objective, coarse * (spread + total * y.level**2))
-    return divide(excess, reference, np.where(excess == 0, 0, 1)) + least_gap(np.float64)
+    return divide(excess, reference, xp.where(excess == 0, 0, 1)) + least_gap(np.float64)
 
 
 def _rounding(system: System, factor: Factor, coordinates: Any) -> tuple[Any, Any]:
