@@ -88,7 +88,10 @@ class Design:
         """`penalty`, with a slight value for each scale of 0. The least norm in it breaks ties."""
         if self.scale is None:
             return self.penalised
-        slight = epsilon(self.scale.dtype) ** 0.5 * self.least_scale
+        # Slight whatever the columns' units: a share of the least scale for a unit of variance.
+        spread = xp.where(self.variance > 0, self.variance, 1)
+        least = xp.where(self.scale > 0, self.scale / spread, xp.inf).min()
+        slight = epsilon(self.scale.dtype) ** 0.5 * spread * xp.where(least < xp.inf, least, 1)
         return self.extend(xp.where(self.scale > 0, self.scale, slight), 0)
 
     def extend(self, columns: Array, last: Any) -> Array:

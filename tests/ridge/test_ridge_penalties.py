@@ -67,11 +67,13 @@ def test_a_traced_scale_may_hold_zeros_or_be_bad(shape, monkeypatch):
     # As on an accelerator, the program has to do without the host.
     monkeypatch.setattr("jaxlin._engine.ridge.task.can_call_back", lambda *_: False)
     X, Y, scale = problem((shape[0] + 1, shape[1]))
-    scales = np.stack([scale, scale + 1, scale - 1])
+    # The last lane frees a column that float32 cannot tell from another free one.
+    X[:, 3] = (X[:, 0] + 3e-7 * X[:, 3]).astype(np.float32)
+    scales = np.stack([scale, scale + 1, scale - 1, scale * (np.arange(len(scale)) != 3)])
     fits = jax.vmap(lambda scale: ridge.fit(X, Y[:, 0], 2.0, penalty=Penalty(scale)))(scales)
     for lane in 0, 1:
         assert_optimal(fits[lane], X, Y[:, 0], 2.0, scales[lane])
-    assert fits.status[2] == Status.INVALID_INPUT
+    assert list(fits.status[2:]) == [Status.INVALID_INPUT, Status.PRECISION]
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -56,7 +56,7 @@ def free_columns(design: Design, weight: Array) -> FreeColumns | None:
             xp.where(kept[:, None] & (weight > 0)[None], left.T, 0),
             put(none.inverse, (slice(None), index), inverse[:, None] * right * unit),
             sum_squares(inverse),
-            kept.sum() < (unit > 0).sum(),
+            kept.sum() < xp.minimum((unit > 0).sum(), (weight > 0).sum() - design.intercept),
         )
 
     blank = (xp.zeros(shape, dtype) for shape in ((size, len(weight)), (size, len(free)), ()))

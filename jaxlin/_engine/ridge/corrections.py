@@ -104,6 +104,10 @@ def _tall_correction(system: System, factor: Factor, y: Centred, old: Estimate |
         slope = abs(inner(downhill, factor.null))
         unseen = (slope <= noise).all(axis=-1) & (factor.null_error <= CLEAR_RANK)
         bound = divide(sum_squares(slope + noise), alpha, xp.inf)
+        if design.scale is not None:
+            # No penalty limits what a hidden direction among unpenalised columns could gain.
+            free = xp.where((design.penalty == 0) & (system.gram.squares > 0), design.metric, 0)
+            bound = xp.where(inner(factor.null_squares, free) > 0.5, xp.inf, bound)
         return xp.where(unseen & _takes_null_as_exact(system, alpha), 0, bound)
 
     if system.quick:

@@ -74,8 +74,9 @@ def conditioning(system: System, factor: Factor) -> Conditioning:
     if system.rows is not None and (free := system.rows.free) is not None:
         softness += sum_squares(free.inverse).sum()
         condition += free.condition
-        # A quick attempt cannot tell dependent columns from those that differ by a rounding.
-        error += xp.where(system.quick & free.dependent, xp.inf, free.error)
+        # Only care in float64 can tell dependent columns from those that differ by a rounding.
+        unsure = system.quick or alpha.dtype.itemsize < 8
+        error += xp.where(unsure & free.dependent, xp.inf, free.error)
     return Conditioning(condition, softness, error)
 
 

@@ -230,4 +230,5 @@ def tall_system(
     gram, pull = normal_equations(design, weight, y, narrow=narrow, in_place=quick)
     variance = gram.squares[: design.features] / weight.sum()
     design = replace(design, variance=variance, reach=xp.full_like(variance, xp.inf))
+    gram = gram._replace(metric=design.metric)
     return System(design, weight, alpha, None, gram, pull, quick, narrow=narrow)
