@@ -177,6 +177,12 @@ class DualGradients:
         rate = 1 / (CAUTION * self.lengths + box.softness)
         return _descend(problem, self.kernel, box, rate, start, goal)
 
+    def finish(self, problem: Problem, box: Box, end: Answer, goal: Goal) -> tuple[Array, Array]:
+        dual = divide(end.beta, problem.cost * problem.weight)
+        w = self.design.combine(end.beta)[: self.design.features]
+        theta = self.design.extend(w, end.bias - dot(w, self.offset))
+        return polish(problem, theta, problem.residual(theta), dual, DOUBT)
+
     def remember_nothing(self) -> _Memory:
         weight, terms = self.setup.weight, self.setup.terms
         level = self.setup.level()
@@ -198,11 +204,7 @@ class DualGradients:
         limit = pick(memory.abandoned, 0 * goal.max_steps, xp.minimum(goal.max_steps, usual))
         end = self.descend(problem, box, start, goal._replace(max_steps=limit))
 
-        w = design.combine(end.beta)[: design.features]
-        theta = design.extend(w, end.bias - dot(w, self.offset))
-        theta, dual = polish(
-            problem, theta, problem.residual(theta), divide(end.beta, costs), DOUBT
-        )
+        theta, dual = self.finish(problem, box, end, goal)
         slow = (end.steps >= usual) & ~end.accurate
         memory = _Memory(
             trail.then((end.beta, end.bias), cost, end.gap < 1), memory.abandoned | slow

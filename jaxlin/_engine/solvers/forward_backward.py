@@ -14,15 +14,18 @@ from typing import Any
 
 import numpy as np
 
+from jaxlin._arrays.matrix import combine_rows
 from jaxlin._arrays.namespace import xp
+from jaxlin._arrays.precision import divide
 from jaxlin._core.design import Design
 from jaxlin._engine.linear.conjugate_gradients import conjugate_gradients
 from jaxlin._engine.linear.heavy_columns import split_kernel
 from jaxlin._engine.linear.row_space import row_space
 from jaxlin._engine.problem import Goal, Problem, Setup
 from jaxlin._engine.solvers.box import Box, estimate_gap, rows_gap
-from jaxlin._engine.solvers.dual_gradients import GAP_SHARE, Answer, DualGradients
+from jaxlin._engine.solvers.dual_gradients import DOUBT, GAP_SHARE, Answer, DualGradients
 from jaxlin._engine.solvers.dual_metric import Jump, Metric
+from jaxlin._engine.solvers.polish import polish, round_carefully
 
 # A lane that needs more steps than this suits the primal method better, as do all after it.
 STEP_LIMIT = 150
@@ -100,6 +103,20 @@ class ForwardBackward(DualGradients):
         beta = np.zeros_like(start[0])
         beta[live], steps = best[0], xp.int32(min(search.steps, goal.max_steps))
         return Answer(beta, best[1], best[2], best[3], steps, deadline, xp.bool_(True))
+
+    def finish(self, problem: Problem, box: Box, end: Answer, goal: Goal) -> tuple[Any, Any]:
+        design, beta = self.design, end.beta
+        # As `descend` judged it: the shift would magnify the rounding of the duals' balance.
+        theta = design.extend(combine_rows(beta, design.X), end.bias)
+        residual, dual = problem.residual(theta), divide(beta, problem.cost * problem.weight)
+        quick, dual = polish(problem, theta, residual, dual, DOUBT)
+        bound = beta @ (problem.terms.origin - box.softness * beta / 2) - problem.penalty_at(theta)
+        kept = design.from_model(design.to_model(quick))
+        reached = problem.objective(kept, problem.residual(kept))
+        if not (end.accurate and reached - bound > GAP_SHARE * goal.tol * reached):
+            return quick, dual
+        # Beside a year or an outlying count, the estimate of the rounding was too crude.
+        return round_carefully(problem, polish(problem, theta, residual, dual, 0)[0]), dual
 
     def _working_set(self, box: Box, beta: Any, residual: Any) -> Any:
         """The rows that are free or want to be, and the nearest of the others."""

@@ -19,7 +19,7 @@ from jaxlin._arrays.precision import RunningSum, accurate_dot, epsilon, inner, m
 from jaxlin._arrays.rows import fold_chosen, is_small
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.design import Design
-from jaxlin._core.written_design import WrittenDesign
+from jaxlin._core.written_design import CompressedDesign, WrittenDesign
 from jaxlin._engine.problem import Goal, Problem
 from jaxlin._engine.solvers import curvature, lagrangian
 from jaxlin._engine.solvers.lagrangian import Iterate
@@ -112,6 +112,7 @@ def _add_rows(problem: Problem, total: RunningSum, coefficients: Array) -> Runni
     """Add a combination of the rows, most of whose `coefficients` are likely to be zero."""
     design = problem.design
     short = isinstance(design, WrittenDesign) and design.X.size <= BLOCK_ENTRIES
+    short |= isinstance(design, CompressedDesign)
     if (short and not problem.wide_sums) or is_matrix_free(design.X):
         return total.add(design.combine(coefficients))
 

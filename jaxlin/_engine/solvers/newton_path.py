@@ -10,7 +10,8 @@ from jaxlin._arrays.namespace import on_host, xp
 from jaxlin._arrays.precision import RunningSum, divide
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.design import Design
-from jaxlin._core.written_design import written_if_small
+from jaxlin._core.written_design import compressed_if_sparse, written_if_small
+from jaxlin._engine import duplicates
 from jaxlin._engine.linear.row_space import row_space
 from jaxlin._engine.problem import Goal, Problem, Setup
 from jaxlin._engine.solvers import (
@@ -58,11 +59,11 @@ class Newton:
         )
         free = is_matrix_free(design.X)
         self.space = row_space(design, setup.weight)
+        read, self.leader = self.space.design, slice(None)
         if on_host() and not free:
-            self.space = self.space._replace(
-                design=written_if_small(self.space.design, setup.weight > 0)
-            )
-        self.space = self.space._replace(design=matrix_free.with_block(self.space.design))
+            read = compressed_if_sparse(written_if_small(read, setup.weight > 0))
+            self.setup, self.leader = duplicates.merge(read, setup)
+        self.space = self.space._replace(design=matrix_free.with_block(read))
         problem = setup.problem(self.space.design, setup.costs[0])
         self.cheap_steps: Any = truncated_newton.solve if truncated_newton.suits(problem) else None
         if secant.suits(problem):
@@ -134,7 +135,7 @@ class Newton:
         if careful:
             theta = round_carefully(self.setup.problem(self.design, cost), theta)
         trial = None if isinstance(problem.terms, BoxTerms) else end.trial
-        attempt = Attempt(theta, dual, trial, end.stiffness, loop.steps, settled)
+        attempt = Attempt(theta, dual[self.leader], trial, end.stiffness, loop.steps, settled)
 
         surprise = xp.inf * cost
         if trial is None:
