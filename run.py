@@ -50,7 +50,9 @@ def main(verb: str = "", *arguments: str) -> None:
         for command in ("ruff", "check"), ("ruff", "format", "--check"), ("mypy",):
             python("-m", *command, cwd=ROOT)
     elif verb.endswith(".py"):
-        install({"benchmark": "bench", "stress": "test"}.get(Path(verb).stem, "examples"))
+        install(
+            {"benchmark": "bench", "stress": "test"}.get(Path(verb).stem.split("_")[0], "examples")
+        )
         python(verb, *arguments)
     else:
         install("all")

@@ -1,9 +1,12 @@
-"""Train an Equinox feature network through an SVM or ridge head, on few-shot digit tasks.
+"""Train an Equinox feature network and C through a multiclass head, on few-shot digit episodes.
 
-Each task asks which of two classes a digit shows, given a few examples of each. The network
-trains on some classes and is tested on others, which it has never seen. What carries over is
-learning to ignore where on the canvas a digit lies.
+Each episode asks which of up to five classes a digit shows, given a few examples of each. The
+network trains on some classes and is tested on others, which it has never seen. What carries over
+is learning to ignore where on the canvas a digit lies.
 """
+
+from functools import partial
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -16,9 +19,12 @@ from matplotlib.figure import Figure
 from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.datasets import load_digits
 
-from jaxlin import ridge, svm
+from jaxlin import logistic, svm
 
-HEADS = {"svm": svm.fit, "ridge": ridge.fit}
+HEADS = {
+    "crammer_singer": partial(svm.fit, loss="crammer_singer"),
+    "softmax": partial(logistic.fit, loss="softmax"),
+}
 # Quarter turns of a digit count as new classes, which keeps the network from memorising five.
 TURNS = 4
 # Each 8 by 8 digit lies at a random place on a canvas of this side.
@@ -40,13 +46,18 @@ class Features(eqx.Module):
         return features / jnp.linalg.norm(features)
 
 
-def draw_tasks(
-    rng: np.random.Generator, classes: list[np.ndarray], count: int, each: int
+class Learner(NamedTuple):
+    network: Features
+    log_C: Array
+
+
+def draw_images(
+    rng: np.random.Generator, classes: list[np.ndarray], count: int, ways: int, each: int
 ) -> np.ndarray:
-    """`(count, each, 2, SIDE, SIDE)`: for every task, `each` examples of two classes."""
-    pairs = (rng.choice(len(classes), 2, replace=False) for _ in range(count))
+    """`(count, each, ways, SIDE, SIDE)`: for every episode, `each` examples of `ways` classes."""
+    choices = (rng.choice(len(classes), ways, replace=False) for _ in range(count))
     images = np.array(
-        [[rng.choice(classes[c], each, replace=False) for c in pair] for pair in pairs]
+        [[rng.choice(classes[c], each, replace=False) for c in choice] for choice in choices]
     )
     spare = SIDE - 8
     padded = np.pad(images.reshape(-1, 8, 8), ((0, 0), (spare, spare), (spare, spare)))
@@ -54,20 +65,21 @@ def draw_tasks(
     placed = sliding_window_view(padded, (SIDE, SIDE), axis=(1, 2))[
         np.arange(len(padded)), top, left
     ]
-    return placed.reshape(count, 2, each, SIDE, SIDE).swapaxes(1, 2)
+    return placed.reshape(count, ways, each, SIDE, SIDE).swapaxes(1, 2)
 
 
 def main(
     head: str,
-    strength: float,
+    C: float,
     train_digits: list[int],
     test_digits: list[int],
+    ways: int,
     shots: int,
     queries: int,
     channels: int,
     features: int,
-    tasks_per_step: int,
-    test_tasks: int,
+    episodes_per_step: int,
+    test_episodes: int,
     steps: int,
     learning_rate: float,
     seed: int,
@@ -78,42 +90,49 @@ def main(
     seen = [
         np.rot90(images[digit], turn, (1, 2)) for digit in train_digits for turn in range(TURNS)
     ]
-    held_out = draw_tasks(
-        rng, [images[digit] for digit in test_digits], test_tasks, shots + queries
-    )
-    y = jnp.tile(jnp.array([1.0, -1.0]), shots + queries)
+    unseen = [images[digit] for digit in test_digits]
+    held_out = draw_images(rng, unseen, test_episodes, ways, shots + queries)
+    shot, label = np.divmod(np.arange((shots + queries) * ways), ways)
+    support, Y = shot < shots, svm.one_vs_rest(label[: shots * ways], ways)
 
-    def margins(network: Features, task: Array) -> Array:
-        X = jax.vmap(network)(task.reshape(-1, SIDE, SIDE))
-        model = HEADS[head](X[: 2 * shots], y[: 2 * shots], strength).model
-        return y[2 * shots :] * model(X[2 * shots :])
+    def query_scores(learner: Learner, episode: Array, mask: Array) -> Array:
+        X = jax.vmap(learner.network)(episode.reshape(-1, SIDE, SIDE))
+        C = jnp.exp(learner.log_C)
+        return HEADS[head](X[support], Y, C, sample_weight=mask[support]).model(X[~support])
+
+    def loss(learner: Learner, episodes: Array, masks: Array) -> tuple[Array, Array]:
+        """And each episode's accuracy."""
+        scores = jax.vmap(query_scores, (None, 0, 0))(learner, episodes, masks)
+        labels, asked = np.tile(label[~support], (len(masks), 1)), masks[:, ~support]
+        losses = optax.softmax_cross_entropy_with_integer_labels(3 * scores, labels)
+        return losses.mean(where=asked), (scores.argmax(axis=2) == labels).mean(1, where=asked)
 
     @eqx.filter_jit
-    def accuracies(network: Features, tasks: Array) -> Array:
-        return jnp.mean(jax.vmap(margins, (None, 0))(network, tasks) > 0, axis=1)
-
-    def loss(network: Features, tasks: Array) -> Array:
-        return jnp.mean(jax.nn.softplus(-3 * jax.vmap(margins, (None, 0))(network, tasks)))
+    def accuracies(learner: Learner, episodes: Array) -> Array:
+        return loss(learner, episodes, np.ones((len(episodes), len(label)), bool))[1]
 
     optimizer = optax.adam(optax.cosine_decay_schedule(learning_rate, steps))
 
     @eqx.filter_jit
-    def step(
-        network: Features, state: optax.OptState, tasks: Array
-    ) -> tuple[Features, optax.OptState]:
-        updates, state = optimizer.update(eqx.filter_grad(loss)(network, tasks), state)
-        return eqx.apply_updates(network, updates), state
+    def step(learner: Learner, state: optax.OptState, *batch: Array) -> tuple[Learner, Any]:
+        gradient = eqx.filter_grad(loss, has_aux=True)(learner, *batch)[0]
+        updates, state = optimizer.update(gradient, state)
+        return eqx.apply_updates(learner, updates), state
 
-    network = Features(channels, features, jax.random.key(seed))
-    state = optimizer.init(eqx.filter(network, eqx.is_array))
-    curve = {0: np.asarray(accuracies(network, held_out))}
+    learner = Learner(Features(channels, features, jax.random.key(seed)), jnp.log(np.float32(C)))
+    state = optimizer.init(eqx.filter(learner, eqx.is_array))
+    curve = {0: np.asarray(accuracies(learner, held_out))}
     for done in range(1, steps + 1):
-        network, state = step(
-            network, state, draw_tasks(rng, seen, tasks_per_step, shots + queries)
-        )
-        if done % max(steps // 10, 1) == 0 or done == steps:
-            curve[done] = np.asarray(accuracies(network, held_out))
-            print(f"step {done:5}: {curve[done].mean():.1%} on held-out classes", flush=True)
+        episodes = draw_images(rng, seen, episodes_per_step, ways, shots + queries)
+        # Episodes of every size share one shape, and so one program.
+        some_ways = rng.integers(min(3, ways), ways + 1, size=(episodes_per_step, 1))
+        some_shots = rng.integers(1, shots + 1, size=(episodes_per_step, 1))
+        masks = (label < some_ways) & ((shot < some_shots) | ~support)
+        learner, state = step(learner, state, episodes, masks)
+        if done % max(steps // 5, 1) == 0 or done == steps:
+            curve[done] = np.asarray(accuracies(learner, held_out))
+            accuracy, learned = curve[done].mean(), np.exp(learner.log_C)
+            print(f"step {done:5}: {accuracy:.1%} on unseen classes, C = {learned:.3g}", flush=True)
     gain = curve[steps] - curve[0]
     print(
         f"Untrained {curve[0].mean():.1%}, trained {curve[steps].mean():.1%}: "
@@ -124,12 +143,12 @@ def main(
     axes = figure.subplots()
     axes.plot(
         list(curve),
-        [100 * tasks.mean() for tasks in curve.values()],
+        [100 * episodes.mean() for episodes in curve.values()],
         "o-",
         label=f"trained through the {head} head",
     )
     axes.axhline(100 * curve[0].mean(), color="grey", linestyle="--", label="untrained features")
-    axes.set(xlabel="training step", ylabel=f"{shots}-shot accuracy on unseen digits (%)")
+    axes.set(xlabel="training step", ylabel=f"{ways}-way {shots}-shot accuracy, unseen digits (%)")
     axes.legend(frameon=False)
     save(figure, plot)
 

@@ -92,7 +92,7 @@ class Fit(Printed):
     def support(self) -> Bool[Array, "*lanes n"]:
         """Which rows are support vectors."""
         if self.dual is None:
-            raise AttributeError("Ridge has no support vectors.")
+            raise AttributeError("Ridge and the softmax have no support vectors.")
         return _compare(self.dual, lambda dual: abs(dual) > 0)
 
     def __getitem__(self, index: Any) -> "Fit":

@@ -24,15 +24,19 @@ from jaxlin._engine.linear.whitening import Whitening
 from jaxlin._engine.problem import Goal, Options, Problem, Task
 from jaxlin._engine.solvers import quasi_newton
 from jaxlin._engine.solvers.quasi_newton import Point, Trained
+from jaxlin._verbs.joint import check_classes
+from jaxlin._verbs.train_joint import sweep_joint
 from jaxlin._verbs.train_mapped import check_rows, train_mapped
-from jaxlin._verbs.training import DEFAULT_TOL, LinearLane, Recipe, check_recipe
+from jaxlin._verbs.training import (
+    DEFAULT_TOL,
+    DUAL_SHARE,
+    DUAL_STEPS,
+    LinearLane,
+    Recipe,
+    check_recipe,
+)
 from jaxlin.losses import Loss
 from jaxlin.penalty import refuse_selection
-
-# Another optimizer's model is judged against duals from the default recipe, which gets this many
-# steps to bring them within this share of the tolerance.
-DUAL_STEPS = 200
-DUAL_SHARE = 0.2
 
 
 def train_as(
@@ -55,12 +59,11 @@ def train_as(
 ) -> Fit:
     """The arguments are those of `svm.train`. Messages name `caller`."""
     options = Options(loss, checks.flag("fit_intercept", fit_intercept))
-    if loss.joint:
-        raise ValueError(f"{caller} takes no joint loss; use `fit`.")
     shown = None if progress is None else checks.flag("progress", progress)
     if _stays_in_file(X, batch_size):
-        if penalty is not None:
-            raise ValueError("A run from a file takes no penalty; load X with `np.array(X)`.")
+        if penalty is not None or loss.joint:
+            what = "joint loss" if loss.joint else "penalty"
+            raise ValueError(f"A run from a file takes no {what}; load X with `np.array(X)`.")
         _require_concrete(caller, y, C, sample_weight, tol, init, key)
         X, y = np.asarray(checks.numeric("X", X)), checks.numeric("y", y)
         slabs.check_shapes(X, y)
@@ -79,6 +82,7 @@ def train_as(
         )
     else:
         data = check_data(X, y, sample_weight, labels=True, penalty=penalty)
+        check_classes(loss, data)
         refuse_selection(data.penalty, "train", "Use `fit`, whose zeros are exact.")
         strength = check_strength("C", C, data.X.dtype, zero_allowed=False)
         recipe, key = check_recipe(optimizer, steps, batch_size, key, precondition, len(data.X))
@@ -110,7 +114,14 @@ def _guarded(
 ) -> Fit:
     def run(data: Data, start: Linear | None) -> Fit:
         advice = "Use `svm.fit` or `logistic.fit`, whose derivative is the optimum's."
-        return refuse_derivative(partial(_sweep, options, recipe), advice, data, C, start, *rest)
+        return refuse_derivative(
+            partial(sweep_joint if options.loss.joint else _sweep, options, recipe),
+            advice,
+            data,
+            C,
+            start,
+            *rest,
+        )
 
     return in_scaled_columns(run, data, start)
 
@@ -145,14 +156,11 @@ def _sweep(
         )
         return Trained(judge.end._replace(theta=run.params), run.steps, run.history), run.diverged
 
-    custom = (
-        recipe.optimizer is not None or recipe.batch_size is not None or not recipe.precondition
-    )
     targets, goal = by_target(data, labels=True), Goal(tol, recipe.steps)
 
     def train_target(y: Array, weight: Array, valid: Array, start: Linear | None) -> Fit:
         task = Task(targets.X, y, weight, valid)
-        train_lane = partial(by_recipe, y) if custom else by_default
+        train_lane = by_default if recipe.is_default else partial(by_recipe, y)
         train_grid = partial(sweep, train_lane, options, task, goal=goal)
         return by_strength(train_grid, targets.X, C.reshape(-1), start)
 

@@ -16,7 +16,7 @@ from jaxtyping import Float, PyTree
 
 from jaxlin._arrays import checks
 from jaxlin._arrays.lazy import optax
-from jaxlin._arrays.precision import inner
+from jaxlin._arrays.precision import along, inner
 from jaxlin._arrays.running import compiled
 from jaxlin._arrays.sharded import pick_rows
 from jaxlin._arrays.sparse import SparseMatrix
@@ -36,6 +36,10 @@ MINIBATCH_RATE = 0.05
 MOMENTUM = 0.9
 # Nothing is known of a user's own coordinates, so they get Adam at a usual rate.
 ADAM_RATE = 1e-2
+# Another optimizer's classifier is judged against duals from the default recipe, which gets this
+# many steps to bring them within this share of the tolerance.
+DUAL_STEPS = 200
+DUAL_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,10 @@ class Recipe:
     steps: int
     batch_size: int | None
     precondition: bool
+
+    @property
+    def is_default(self) -> bool:
+        return self.optimizer is None and self.batch_size is None and self.precondition
 
     def choose_optimizer(self, coordinates: int) -> optax.GradientTransformation:
         if self.optimizer is not None:
@@ -81,7 +89,10 @@ def check_recipe(
 
 
 class LinearLane(NamedTuple):
-    """The objective `Σ weight · loss(scores, y) + penalty · ‖w‖²` of one lane."""
+    """The objective `Σ weight · loss(scores, y) + penalty · ‖w‖²` of one lane.
+
+    For a joint loss, `y` and `theta` have the classes on a first axis.
+    """
 
     design: Design
     y: Array
@@ -97,18 +108,18 @@ class LinearLane(NamedTuple):
     def objective(self, theta: Array, batch: Array | None) -> Array:
         design, y, weight = self.design, self.y, self.weight
         if batch is not None and isinstance(design.X, SparseMatrix):
-            weight = weight * jnp.bincount(batch, length=len(y)) * (len(y) / len(batch))
+            weight = weight * jnp.bincount(batch, length=len(weight)) * (len(weight) / len(batch))
         elif batch is not None:
-            design, y = replace(design, X=pick_rows(design.X, batch)), y[batch]
+            design, y = replace(design, X=pick_rows(design.X, batch)), y[..., batch]
             weight = weight[batch] * (len(weight) / len(batch))
-        scores = jnp.where(weight > 0, design.scores(theta, differentiable=True), y)
-        penalty = self.penalty * jnp.sum(design.penalty * theta**2)
+        scores = jnp.where(along(weight, y) > 0, design.scores(theta, differentiable=True), y)
+        penalty = self.penalty * jnp.sum(along(design.penalty, theta) * theta**2)
         return inner(self.loss(scores, y), weight) + penalty
 
     def first_params(self, theta: Array, recipe: Recipe) -> Array | Linear:
         """What the optimizer sees at the start of a run from `theta`."""
         if recipe.precondition:
-            return jnp.zeros_like(self.whitening.scale)
+            return jnp.zeros(theta.shape[:-1] + self.whitening.scale.shape, theta.dtype)
         return self.design.to_model(theta)
 
     def to_theta(self, start: Array, recipe: Recipe, params: Any) -> Array:
@@ -142,7 +153,7 @@ class LinearLane(NamedTuple):
             self.first_params(theta, recipe),
             recipe.choose_optimizer(len(self.whitening.scale)),
             recipe.steps,
-            rows=len(self.y),
+            rows=len(self.weight),
             batch_size=recipe.batch_size,
             key=key,
             is_enough=is_enough and stop,

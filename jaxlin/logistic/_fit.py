@@ -31,6 +31,9 @@ def fit(
     options and lanes are `svm.fit`'s. A lane with one class has no optimum: it gets `w = 0` and a
     bias of ±40, at which that class has a probability of 1 to rounding.
 
+    With `loss="softmax"`, `y` is `one_vs_rest(labels, T)` and each `C` is one problem, whose model
+    has an axis T. It has no duals. A class with no weighted row gets `w = 0` and a bias of -1000.
+
     The model, the objective and the duals are differentiable in `X`, `C` and `sample_weight`.
     """
     options = {"sample_weight": sample_weight, "fit_intercept": fit_intercept, "tol": tol}

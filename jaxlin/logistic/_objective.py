@@ -60,5 +60,8 @@ def hessian(
     loss: Loss = "logistic",
     penalty: Penalty | None = None,
 ) -> Float[Array, "*lanes d+1 d+1"]:
-    """The objective's Hessian, with the bias last."""
+    """The objective's Hessian, with the bias last.
+
+    That of a joint loss is `(T, d+1, T, d+1)` for each strength.
+    """
     return derivative(2, named_loss(loss), model, X, y, C, sample_weight, penalty)

@@ -5,8 +5,27 @@ from dataclasses import dataclass
 from jax import Array
 
 from jaxlin._arrays.control import while_loop
-from jaxlin._arrays.namespace import xp
+from jaxlin._arrays.namespace import on_host, xp
 from jaxlin.losses._joint import Classes, JointLoss
+
+
+def _level(others: Array, own: Array, first: Array) -> Array:
+    """Where the slopes add up to zero, by Newton's method from below (Michelot, 1986)."""
+
+    def rise(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        level, last, _ = state
+        excess, mine = xp.maximum(others - level, 0), xp.maximum(own - level, -1)
+        count = (excess > 0).sum(axis=0, keepdims=True, dtype=xp.int32)
+        count += (mine > -1).astype(xp.int32)
+        total = xp.maximum(excess.sum(axis=0, keepdims=True) + mine, 0)
+        return (
+            level + total / xp.maximum(count, 1).astype(level.dtype),
+            count,
+            (count != last).any(),
+        )
+
+    unknown = xp.full(own.shape, -1, xp.int32)
+    return while_loop(lambda state: state[2], rise, (first, unknown, xp.bool_(True)))[0]
 
 
 @dataclass(frozen=True)
@@ -24,27 +43,21 @@ class CrammerSinger(JointLoss):
         return classes.balanced(tied / tied.sum(axis=0, keepdims=True))
 
     def prox(self, trial: Array, classes: Classes) -> Array:
-        """The nearest point of the simplex, by Newton's method on its level (Michelot, 1986)."""
+        """That of the nearest point of the simplex."""
         trial = classes.masked(trial)
         own = classes.own(trial)
         others = classes.with_own(trial.copy(), -xp.inf)
         top = others.max(axis=0, keepdims=True)
 
-        def rise(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            level = state[0]
-            excess, held = xp.maximum(others - level, 0), own - level > -1
-            total = excess.sum(axis=0, keepdims=True) + xp.maximum(own - level, -1)
-            count = (excess > 0).sum(axis=0, keepdims=True, dtype=level.dtype)
-            count += held.astype(level.dtype)
-            return level + xp.maximum(total, 0) / xp.maximum(count, 1), xp.stack(
-                [count, state[1][0]]
-            )
-
         # The level of the own class and the top one alone, which more classes can only raise.
-        first = xp.maximum(xp.maximum(own, (own + top) / 2), top - 1)
-        counts = xp.stack([xp.full_like(own, -1), xp.full_like(own, -2)])
-        level = while_loop(lambda at: (at[1][0] != at[1][1]).any(), rise, (first, counts))[0]
-        slope = xp.maximum(others - level, 0)
+        level = xp.maximum(xp.maximum(own, (own + top) / 2), top - 1)
+        if on_host():
+            rows = xp.flatnonzero((others > level).sum(axis=0, dtype=xp.int32) > 1)
+            level[:, rows] = _level(*(part.take(rows, axis=1) for part in (others, own, level)))
+        else:
+            level = _level(others, own, level)
+        others -= level
+        slope = xp.maximum(others, 0)
         # Rounding must leave neither a sum over 1 nor a trace of the own class.
         total = slope.sum(axis=0, keepdims=True)
         full = ((own - level <= -1) | (total > 1)) & (total > 0)

@@ -1,8 +1,11 @@
 """Losses of all the classes' scores together, for `Y = svm.one_vs_rest(labels, T)`."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
 
+import jax
 from jax import Array
 
 from jaxlin._arrays.namespace import on_host, xp
@@ -12,13 +15,19 @@ from jaxlin.losses._loss import Loss
 NEVER = -1e30
 
 
-class Classes(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Classes:
     """Each row's class. Arrays by class and row have the classes on their first axis."""
 
     label: Array
     """`(1, *rows)`."""
     present: Array | None = None
     """`(T, 1)`: which classes take part, if not all."""
+
+    @cached_property
+    def _places(self) -> tuple[Any, ...]:
+        return self.label, *xp.indices(self.label.shape, sparse=True)[1:]
 
     def members(self, count: int) -> Array:
         index = xp.arange(count, dtype=self.label.dtype)
@@ -27,13 +36,13 @@ class Classes(NamedTuple):
     def own(self, values: Array) -> Array:
         """The entry of each row's class."""
         if on_host():
-            return xp.take_along_axis(values, self.label, 0)
+            return values[self._places]
         return xp.where(self.members(len(values)), values, 0).sum(axis=0, keepdims=True)
 
     def with_own(self, values: Any, own: Any) -> Array:
         """`values` with that entry replaced. The host writes in place."""
         if on_host():
-            xp.put_along_axis(values, self.label, own, 0)
+            values[self._places] = own
             return values
         return xp.where(self.members(len(values)), own, values)
 

@@ -21,6 +21,8 @@ def _odds(leads: Array, classes: Classes) -> tuple[Array, Array]:
 class Softmax(JointLoss):
     """`log Σ exp(scores) - the own class's score`, for classes along the last axis."""
 
+    curvature = 0.25
+
     def by_row(self, leads: Array, classes: Classes) -> Array:
         odds, top = _odds(leads, classes)
         return top[0] + xp.log1p(odds.sum(axis=0) + xp.expm1(-top[0]))

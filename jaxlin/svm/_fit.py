@@ -31,6 +31,9 @@ def fit(
     `y` of shape `(n, T)` an axis T after it. `tol` bounds the relative gap, and defaults to 1e-4
     in float32 and 1e-8 in float64. `init` is a model or an earlier result of `fit` or `train`.
 
+    With `loss="crammer_singer"`, `y` is `one_vs_rest(labels, T)` and each `C` is one problem, whose
+    model and duals have an axis T. A class with no weighted row gets `w = 0` and a bias of -1000.
+
     The model, the objective and the duals are differentiable in `X`, `C` and `sample_weight`.
     """
     options = {"sample_weight": sample_weight, "fit_intercept": fit_intercept, "tol": tol}

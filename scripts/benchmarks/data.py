@@ -31,7 +31,7 @@ class Library:
         return joblib.load(path)
 
     def classes(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """Float32 rows and their labels."""
+        """Float32 rows and their labels. A name that ends in ".t" is a test set."""
 
         def parse() -> tuple[np.ndarray, np.ndarray]:
             X, labels = self._parse(name)
@@ -50,14 +50,19 @@ class Library:
         return np.array(json.loads((self.folder / "optima.json").read_text())[name]["lower"])
 
     def _parse(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        if name == "fashion":
+        if name.startswith("banking77"):
+            with np.load(self.folder / "embeddings/banking77.npz") as arrays:
+                part = "_test" if name.endswith(".t") else ""
+                return arrays["X" + part], arrays["y" + part]
+        if name.startswith("fashion"):
+            part = "t10k" if name.endswith(".t") else "train"
             images, labels = (
                 np.frombuffer(
                     gzip.decompress((FASHION / file).read_bytes()), np.uint8, offset=header
                 )
                 for file, header in (
-                    ("train-images-idx3-ubyte.gz", 16),
-                    ("train-labels-idx1-ubyte.gz", 8),
+                    (f"{part}-images-idx3-ubyte.gz", 16),
+                    (f"{part}-labels-idx1-ubyte.gz", 8),
                 )
             )
             return images.reshape(len(labels), -1) / 255, labels

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from references import close
+from stressing import joint
 from stressing.joint_answers import objective, optimum
+from stressing.judge import FAULTS
 
 import jaxlin
 from jaxlin import Penalty, Status, logistic, losses, svm
@@ -75,7 +77,7 @@ def test_no_intercept(loss):
 
 def test_separable_rows_at_a_large_C(loss):
     X, labels, Y = blobs(spread=6)
-    assert_optimal(loss, fit(loss, X, Y, [1e4, 1e6]), X, labels)
+    assert_optimal(loss, fit(loss, X, Y, [1e4, 1e9]), X, labels)
 
 
 def test_two_classes_are_the_binary_problem():
@@ -221,3 +223,15 @@ def test_padded_episodes(loss):
     nudge = 1e-5 * np.random.default_rng(2).normal(size=X.shape)
     change = (log_probability(X + nudge) - log_probability(X - nudge)) / 2
     assert np.sum(gradients[1] * nudge) == pytest.approx(change, rel=0.01)
+
+
+def test_hard_problems(loss, dtype):
+    """A quick part of `scripts/stress_joint.py`."""
+    problems = map(joint.problem_with_classes, range(1, 150, 10))
+    verdicts = [
+        lane.verdict
+        for problem in problems
+        for lane in joint.check(loss, problem, [joint.answers_of(loss, problem)], dtype, "plain")
+    ]
+    assert not set(verdicts) & set(FAULTS)
+    assert verdicts.count("converged") >= len(verdicts) - 3

@@ -18,15 +18,21 @@ from jaxlin._engine.joint.problem import Bound, Problem, by_row_dot
 from jaxlin._engine.joint.search import Point, begin, descend
 from jaxlin._engine.problem import Goal
 from jaxlin._engine.solvers.conditioning import USUAL_TOL
+from jaxlin._engine.solvers.lagrangian import MARGIN_SLACK
+from jaxlin._engine.solvers.newton import EASY_GROWTH, GROWTH, SETTLED, SHORT
 
 # A lane aims this far inside the tolerance, which leaves room for the model's rounding.
 AIM = 0.8
-# Conjugate gradients cut the residual's square to between these shares, or with kinks to the last.
+# Conjugate gradients cut the residual's square to this share of what the aim needs...
+NEEDED = 0.2
+# ...but to between the first two of these shares, or with kinks to the last.
 TIGHTEST, LOOSEST, AT_KINKS = 3e-3, 0.1, 0.03
-# A smooth problem is solved once its error is this share of what the next one would gain.
-SOLVED = 0.3
-# After a quick one the stiffness grows by the first, until rounding is this share of the penalty.
-GROWTH, STIFFEST = 3.0, 0.01
+# After this many steps on one smooth problem, each is more exact than the last by this factor.
+HASTY_STEPS, TIGHTENING = 4, 0.2
+# The stiffness grows until the rounding of a product is this share of the penalty.
+STIFFEST = 0.01
+# A smooth problem is solved too once its gap is this share of what the next one would gain.
+NEAR = 0.05
 
 
 class Measure(NamedTuple):
@@ -42,41 +48,49 @@ class Measure(NamedTuple):
         return self.bound.distance + self.mismatch
 
 
-class Method(NamedTuple):
-    direction: Callable[[Problem, Point, Measure, Any, Array], tuple[Array, Any]]
-    """Also from its memory and the steps on this smooth problem, and with its new memory."""
-    quick: int
-    """The steps of a quick smooth problem."""
-    patience: int
-    """After this many steps that gain nothing, a lane has stalled."""
-
-
-def _newton(
-    problem: Problem, point: Point, measure: Measure, memory: systems.Memory, _: Array
-) -> tuple[Array, systems.Memory]:
-    smooth, hessian = not problem.has_kinks, hessian_at(problem, point.slope, point.stiffness)
-    needed = xp.clip(0.2 * divide(measure.aim, measure.bound.distance), TIGHTEST, LOOSEST)
-    hessian = thinned(problem, hessian, sampled=smooth)
-    return systems.solve(
-        problem, hessian, memory, -measure.gradient, needed if smooth else AT_KINKS
-    )
-
-
-def newton(problem: Problem) -> Method:
-    return Method(_newton, 3, 40 if problem.has_kinks else 8)
-
-
 class State(NamedTuple):
     point: Point
     measure: Measure
     memory: Any
-    history: Array | None
+    history: Any
     steps: Array
     inner: Array
     """The steps on this smooth problem."""
+    length: Array
+    """Of the last step, or 0 if it was not along the method's direction on this problem."""
     best: Array
     """The least objective, gap and error so far."""
     idle: Array
+
+
+class Method(NamedTuple):
+    direction: Callable[[Problem, State], tuple[Array, Any]]
+    """With the method's new memory."""
+    growth: Callable[[State], Any]
+    """Of the stiffness, at the end of a smooth problem."""
+    least_steps: int
+    """On each smooth problem."""
+    patience: int
+    """After this many steps that gain nothing, a lane has stalled."""
+
+
+def _newton(problem: Problem, state: State) -> tuple[Array, systems.Memory]:
+    """Rough while that serves."""
+    (point, measure, memory), smooth = state[:3], not problem.has_kinks
+    late = xp.maximum(state.inner - HASTY_STEPS, 0)
+    needed = xp.clip(NEEDED * divide(measure.aim, measure.bound.distance), TIGHTEST, LOOSEST)
+    reduction = (needed if smooth else AT_KINKS) * TIGHTENING ** late.astype(needed.dtype)
+    reduction = xp.maximum(reduction, systems.least_reduction(problem))
+    hessian = hessian_at(problem, point.slope, point.stiffness)
+    hessian = thinned(problem, hessian, sampled=smooth and late == 0)
+    return systems.solve(problem, hessian, memory, -measure.gradient, reduction)
+
+
+def newton(problem: Problem) -> Method:
+    def growth(state: State) -> Any:
+        return pick((state.inner == 1) & (state.length > SHORT), EASY_GROWTH, GROWTH)
+
+    return Method(_newton, growth, 1, 40 if problem.has_kinks else 12)
 
 
 def allowed_error(problem: Problem, goal: Goal, theta: Array, objective: Array) -> Array:
@@ -91,12 +105,18 @@ def allowed_error(problem: Problem, goal: Goal, theta: Array, objective: Array) 
 
 def _measure(problem: Problem, goal: Goal, point: Point) -> Measure:
     loss, classes, theta, leads = problem.loss, problem.classes, point.theta, point.leads
-    pull, values = problem.pull(point.slope), loss.by_row(leads, classes)
-    total, mismatch = problem.total(values), xp.zeros((), theta.dtype)
-    dual = total + xp.sum(theta * pull)
+    pull, squared = problem.pull(point.slope), problem.squared_norm(theta)
     if problem.has_kinks:
-        mismatch = problem.total(values - by_row_dot(point.slope, leads))
         dual = problem.total(loss.dual_value(point.slope, classes))
+        # The margins are a little wider, as the answer's will be.
+        slack = MARGIN_SLACK * (goal.tol if goal.accuracy is None else goal.accuracy)
+        slack = xp.maximum(slack, epsilon(dual.dtype)) * divide(squared, squared + dual)
+        leads = classes.with_own(leads - slack, 0)
+        values = loss.by_row(leads, classes)
+        total, mismatch = map(problem.total, (values, values - by_row_dot(point.slope, leads)))
+    else:
+        total = problem.total(loss.by_row(leads, classes))
+        dual, mismatch = total + xp.sum(theta * pull), xp.zeros_like(total)
     bound = problem.bound(theta, pull, total, dual)
     allowed = allowed_error(problem, goal, theta, bound.objective)
     aim = AIM * xp.minimum(allowed, goal.tol * bound.objective)
@@ -117,28 +137,33 @@ def minimise(
         done &= bound.gap <= AIM * goal.tol * bound.objective
         return ~done & (state.steps < goal.max_steps) & (state.idle < method.patience)
 
-    def next_problem(state: State) -> State:
-        old = state.point
-        stiffness = xp.minimum(
-            old.stiffness * pick(state.inner <= method.quick, GROWTH, 1.0), stiffest
-        )
-        point = begin(problem, old.theta, old.slope, stiffness, old.leads)
-        return state._replace(
-            point=point, measure=_measure(problem, goal, point), inner=0 * state.inner
-        )
+    def advance(state: State, decrement: Array) -> State:
+        """Make the slopes the multipliers, if that gains more than is left of this problem."""
+        point, measure = state[:2]
+        moved = point.slope - point.multiplier
+        pending = problem.total(by_row_dot(moved, moved)) / point.stiffness
+        solved = xp.minimum(decrement, measure.bound.distance / NEAR) <= SETTLED * pending
+        # A rough step can understate what is left, and bad multipliers would feed on themselves.
+        solved &= measure.bound.distance <= measure.mismatch
+        solved &= (measure.mismatch > AIM * measure.aim / 2) & (state.inner >= method.least_steps)
+
+        def next_problem(state: State) -> State:
+            stiffness = xp.minimum(point.stiffness * method.growth(state), stiffest)
+            new = begin(problem, point.theta, point.slope, stiffness, point.leads)
+            idle = xp.where(stiffness < stiffest, 0, state.idle)
+            state = state._replace(point=new, measure=_measure(problem, goal, new), idle=idle)
+            return state._replace(inner=0 * state.inner, length=0 * state.length)
+
+        return only_if((solved | (decrement == 0)) & running(state), next_problem, state)
 
     def step(state: State) -> State:
-        if problem.has_kinks:
-            measure = state.measure
-            solved = (measure.bound.distance <= SOLVED * measure.mismatch) & (state.inner > 0)
-            state = only_if(solved & (measure.error > AIM * measure.aim), next_problem, state)
         point, measure, memory = state[:3]
         # Once `w` is good enough, the gap waits only for the classes to balance.
         balancing = (measure.error <= AIM * measure.aim) & (state.idle == 0)
         balancing &= problem.design.intercept
         direction, memory = only_if(
             ~balancing,
-            lambda old: method.direction(problem, point, measure, old[1], state.inner),
+            lambda _: method.direction(problem, state),
             (xp.zeros_like(point.theta), memory),
         )
         if problem.design.intercept:
@@ -148,14 +173,21 @@ def minimise(
                 return systems.balance(problem, hessian, -measure.gradient[:, -1])
 
             direction = only_if(balancing, balance, direction)
-        point = descend(problem, point, direction)[0]
+        point, length = descend(problem, point, direction)
+        decrement = pick(
+            balancing, xp.inf, pick(length > 0, -xp.sum(measure.gradient * direction), length)
+        )
         measure = _measure(problem, goal, point)
         new = xp.stack([measure.bound.objective, measure.bound.gap, measure.error])
         gained = new < state.best * xp.asarray([1 - 64 * eps, 0.9, 0.9], new.dtype)
         best, idle = xp.where(gained, new, state.best), xp.where(gained.any(), 0, state.idle + 1)
         history = None if state.history is None else put(state.history, state.steps, new[0])
-        return State(point, measure, memory, history, state.steps + 1, state.inner + 1, best, idle)
+        counts = state.steps + 1, state.inner + 1, pick(balancing, 0 * length, length)
+        state = State(point, measure, memory, history, *counts, best, idle)
+        return advance(state, decrement) if problem.has_kinks else state
 
     zero, best = xp.int32(0), xp.full(3, xp.inf, point.theta.dtype)
-    first = State(point, _measure(problem, goal, point), memory, history, zero, zero, best, zero)
+    first = State(
+        point, _measure(problem, goal, point), memory, history, zero, zero, 0 * goal.tol, best, zero
+    )
     return while_loop(running, step, first)

@@ -8,12 +8,13 @@ from jax import Array
 from jaxlin._arrays.control import add_diagonal
 from jaxlin._arrays.namespace import on_host, xp
 from jaxlin._arrays.precision import divide, epsilon, matmul, signed_gram
+from jaxlin._arrays.rows import is_small
 from jaxlin._core.design import Design
 from jaxlin._engine.joint.problem import Problem, by_row_dot, take_rows
 from jaxlin.losses._joint import Classes
 
 # A bias that no row holds moves as if it had this share of a typical column's penalty.
-DAMPING = 1e-4
+DAMPING = 0.03
 # Rows under this share of the mean curvature are sampled.
 FAINT = 0.3
 # Beyond this share of the rows, a copy of some saves nothing.
@@ -68,6 +69,7 @@ def thinned(problem: Problem, hessian: Hessian, *, sampled: bool = False) -> Hes
     if not on_host():
         return hessian
     design, classes, q, scale, penalty = hessian
+    sampled = sampled and not is_small(len(scale))
     trace = scale * by_row_dot(q, 1 - q) if sampled else scale
     factor = sample(trace.astype(float), len(trace) / FAINT) if sampled else trace > 0
     # A matrix needs a row, even if none is curved.
@@ -80,10 +82,18 @@ def thinned(problem: Problem, hessian: Hessian, *, sampled: bool = False) -> Hes
     return Hessian(design, classes, q, scale, penalty)
 
 
+def variances(q: Array) -> Array:
+    """`q (1 - q)`, which keeps its digits where a class is nearly sure."""
+    sure = q > 0.5
+    return q * xp.where(sure, xp.where(sure, 0, q).sum(axis=0, keepdims=True), 1 - q)
+
+
 def written_out(rows: Array, scale: Array, q: Array) -> Array:
     """These rows' part of the Hessian as a matrix, for `q` of shape `(rows, T)`."""
     count, width = q.shape[1], rows.shape[1]
     spread = (q[:, :, None] * rows[:, None]).reshape(len(rows), -1)
-    blocks = matmul(spread.T, scale[:, None] * rows).reshape(count, width, 1, width)
+    own = (variances(q.T).T[:, :, None] * rows[:, None]).reshape(len(rows), -1)
+    blocks = matmul(own.T, scale[:, None] * rows).reshape(count, width, 1, width)
+    links = signed_gram(spread, scale).reshape(count, width, count, width)
     same = xp.eye(count, dtype=bool)[:, None, :, None]
-    return xp.where(same, blocks, 0).reshape(count * width, -1) - signed_gram(spread, scale)
+    return xp.where(same, blocks, -links).reshape(count * width, -1)

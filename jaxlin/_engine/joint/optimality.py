@@ -98,7 +98,9 @@ def _refine(problem: Problem, slope: Array, wanted: Saddle) -> tuple[Saddle, Arr
         (theta, beta), scores = old.found, problem.scores(old.found.theta)
         pulls = beta + hessian.bend(scores - wanted.beta) if kinks else hessian.bend(scores)
         residual = wanted.theta - design.penalised[None] * theta - design.combine(pulls)
-        step, memory = systems.solve(problem, curved, old.memory, within(residual), eps**0.7)
+        step, memory = systems.solve(
+            problem, curved, old.memory, within(residual), systems.least_reduction(problem)
+        )
         step = within(step)
         beta = pulls + hessian.bend(problem.scores(step)) if kinks else beta
         size = xp.sum((theta + step) ** 2 / units[None])

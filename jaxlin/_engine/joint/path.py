@@ -22,6 +22,8 @@ from jaxlin._engine.solvers.lagrangian import MARGIN_SLACK
 
 # A lane starts this many times softer than the last one ended, so that rows can change in bulk.
 SOFTENING = 30.0
+# Where that is not enough, the host tries this many times the slack.
+WIDER = 7.0
 
 
 class _Trail(NamedTuple):
@@ -31,8 +33,8 @@ class _Trail(NamedTuple):
     theta: Array
     multiplier: Array | None
     stiffness: Array
-    velocity: Array
-    """Of `theta` by the logarithm of C."""
+    velocity: Array | None
+    """Of `theta` by the logarithm of C, where a grid is long enough to use it."""
     speedup: Array
     memory: systems.Memory
 
@@ -52,13 +54,19 @@ def _objective(problem: Problem, point: Point) -> Array:
 
 
 def _first_point(setup: Setup, problem: Problem, trail: _Trail, start: Start | None) -> Point:
-    stiffness = xp.ones_like(trail.C)
-    if problem.has_kinks:
-        least = xp.fmin(1 / problem.spread, problem.spread**-0.5)
-        stiffness = xp.maximum(trail.stiffness * trail.C / problem.C / SOFTENING, least)
-    point = begin(problem, trail.theta, trail.multiplier, stiffness)
-    ahead = trail.velocity * trail.speedup * xp.log(divide(problem.C, trail.C, 1))
-    point = descend(problem, point, ahead)[0]
+    stiffness, multiplier = xp.ones_like(trail.C), trail.multiplier
+    if multiplier is not None:
+        # Rows at their bound pull harder as C grows, and on separated rows nothing changes.
+        own, ratio = problem.classes.own(multiplier), divide(trail.C, problem.C)
+        free = divide(problem.total(xp.where(own > -1, own, 0)[0]), problem.total(own[0]))
+        multiplier = multiplier * xp.where(own > -1, ratio**free, 1)
+        stiffness = xp.maximum(
+            trail.stiffness * trail.C / problem.C / SOFTENING, problem.first_stiffness
+        )
+    point = begin(problem, trail.theta, multiplier, stiffness)
+    if trail.velocity is not None:
+        ahead = trail.velocity * trail.speedup * xp.log(divide(problem.C, trail.C, 1))
+        point = descend(problem, point, ahead)[0]
     if start is None:
         return point
     theta = problem.level(setup.space.lower(setup.design.from_model(start.model)))
@@ -77,8 +85,14 @@ def _solve_lane(
     point, measure, memory, _, steps, *_ = minimise(newton(problem), problem, goal, point, memory)
     # Wider margins cost little, and clear separable rows of their rounding.
     slack = MARGIN_SLACK * xp.minimum(goal.tol, USUAL_TOL) * float(problem.has_kinks)
-    model = setup.design.to_model(setup.space.lift(point.theta * (1 + slack)))
-    answer, distance = certify(setup, problem.C, model, point.slope)
+
+    def widened(slack: Array) -> tuple[Answer, Array]:
+        model = setup.design.to_model(setup.space.lift(point.theta * (1 + slack)))
+        return certify(setup, problem.C, model, point.slope)
+
+    answer, distance = widened(slack)
+    if on_host() and problem.has_kinks and answer.gap > goal.tol:
+        answer = min(answer, widened(WIDER * slack)[0], key=lambda answer: answer.gap)
     usual = goal._replace(accuracy=xp.maximum(goal.tol, USUAL_TOL))
     allowed = allowed_error(problem, usual, point.theta, answer.objective)
     settled = (distance + measure.mismatch <= allowed) | (answer.gap * answer.objective <= allowed)
@@ -110,9 +124,10 @@ def solve_path(options: Options, task: Task, C: Array, start: Start | None, goal
             _first_point(setup, problem, trail, start),
             trail.memory,
         )
-        span = xp.log(divide(C, trail.C, 1))
-        velocity = divide(point.theta - trail.theta, span)
-        speedup = xp.sqrt(divide(xp.sum(velocity**2), xp.sum(trail.velocity**2), 1))
+        span, velocity, speedup = xp.log(divide(C, trail.C, 1)), None, trail.speedup
+        if trail.velocity is not None:
+            velocity = divide(point.theta - trail.theta, span)
+            speedup = xp.sqrt(divide(xp.sum(velocity**2), xp.sum(trail.velocity**2), 1))
         multiplier = point.slope if problem.has_kinks else None
         speedup = xp.clip(speedup, 0.5, xp.exp(span))
         new = _Trail(C, point.theta, multiplier, point.stiffness, velocity, speedup, memory)
@@ -120,7 +135,8 @@ def solve_path(options: Options, task: Task, C: Array, start: Start | None, goal
 
     cold, zero, order = null_model(first), xp.zeros((), C.dtype), xp.argsort(C)
     multiplier = xp.zeros_like(task.y) if first.has_kinks else None
-    trail = _Trail(zero, cold, multiplier, zero, 0 * cold, zero, systems.no_memory(first))
+    velocity = 0 * cold if len(C) > 2 else None
+    trail = _Trail(zero, cold, multiplier, zero, velocity, zero, systems.no_memory(first))
     lanes = xp.where(valid, C, 1), valid & (first.present.sum() > 1), start
     results = scan(follow, trail, jax.tree.map(lambda leaf: leaf[order], lanes))[1]
     if not (on_host() and (xp.diff(order) > 0).all()):

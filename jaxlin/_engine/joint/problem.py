@@ -118,11 +118,18 @@ class Problem:
         return self.C * inner(self.share, self.share) * xp.where(variance > 0, variance, 1)
 
     @property
+    def first_stiffness(self) -> Array:
+        """Soft enough for a cold start, where the rows may still go to any class."""
+        return xp.fmin(1 / self.spread, self.spread**-0.5)
+
+    @property
     def product_type(self) -> Any:
         return self.design.X.dtype if isinstance(self.design, RoughDesign) else self.share.dtype
 
     def level(self, theta: Array) -> Array:
         """Without what all classes have in common, which no loss sees."""
+        if self.classes.present is None:
+            return theta - theta.sum(axis=0, keepdims=True) / len(theta)
         present = self.present
         theta = present * theta
         return theta - present * theta.sum(axis=0, keepdims=True) / xp.maximum(present.sum(), 1)

@@ -9,23 +9,21 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
-from jaxlin._arrays.control import pick, select_lanes, while_loop
+from jaxlin._arrays.control import masked_if, pick, select_lanes, while_loop
 from jaxlin._arrays.namespace import xp
-from jaxlin._arrays.precision import divide
 from jaxlin._engine.joint.problem import Problem, by_row_dot
 from jaxlin._engine.solvers.lagrangian import SEARCH_LIMIT, SEARCH_STRIDE
 
 # The search ends where the derivative is between these shares of its first value.
 SHORT, BEYOND = 0.3, -0.1
-# A secant step goes at most this far across its bracket, so that both ends move.
-FURTHEST = 0.8
 
 
 class Point(NamedTuple):
     theta: Array
     leads: Array
     slope: Array
-    multiplier: Array | None
+    multiplier: Any
+    """None for a smooth loss."""
     stiffness: Array
 
     @property
@@ -47,7 +45,6 @@ class _Bracket(NamedTuple):
     length: Array
     slope: Array
     below: Array
-    """A length and the derivative there, which is negative."""
     above: Array
     found: Array
     evaluations: Array
@@ -56,7 +53,8 @@ class _Bracket(NamedTuple):
 def descend(problem: Problem, point: Point, direction: Array) -> tuple[Point, Array]:
     """Move to near the minimum along `direction`; return the step's length too.
 
-    The search finds the root of the derivative, as objective values are too coarse in float32.
+    The search finds the derivative's root by Newton's method in a bracket. Objective values would
+    be too coarse for it in float32.
     """
     classes, penalised = problem.classes, problem.design.penalised[None] * direction
     change = problem.scores(direction).astype(direction.dtype, copy=False)
@@ -70,19 +68,28 @@ def descend(problem: Problem, point: Point, direction: Array) -> tuple[Point, Ar
         slope = problem.loss.prox(moved, classes)
         derivative = along + old.length * bend + problem.total(by_row_dot(slope, change))
         found = (derivative >= SHORT * start) & (derivative <= BEYOND * start)
-        here = xp.stack([old.length, derivative])
-        below, above = pick(derivative < 0, here, old.below), pick(derivative < 0, old.above, here)
-        share = xp.fmin(xp.fmax(below[1] / (below[1] - above[1]), 1 / SEARCH_STRIDE), FURTHEST)
-        stride = xp.fmin(divide(start, xp.minimum(start - below[1], 0), xp.inf), SEARCH_STRIDE)
-        between = below[0] + share * (above[0] - below[0])
-        length = pick(found, old.length, pick(above[0] == xp.inf, stride * below[0], between))
+        below, above = (
+            pick(derivative < 0, old.length, old.below),
+            pick(derivative < 0, old.above, old.length),
+        )
+
+        def guess(_: Array) -> Array:
+            q, scale = problem.loss.jacobian(slope, classes)
+            bent = scale * by_row_dot(q, (change - by_row_dot(q, change)[None]) ** 2)
+            root = old.length - derivative / (bend + point.stiffness * problem.total(bent))
+            middle = pick(below == 0, above / SEARCH_STRIDE, (below * above) ** 0.5)
+            # Where no row is curved, Newton's step has no bound.
+            furthest = pick(above == xp.inf, below * SEARCH_STRIDE, above)
+            return pick((root > below) & (root < furthest), root, xp.minimum(middle, furthest))
+
+        length = masked_if(~found, guess, old.length)
         return _Bracket(length, slope, below, above, found, old.evaluations + 1)
 
     def searching(at: _Bracket) -> Array:
         return (start < 0) & ~at.found & (at.evaluations < SEARCH_LIMIT)
 
     one = xp.ones_like(start)
-    ends = xp.stack([0 * one, start]), xp.full(2, xp.inf, one.dtype)
+    ends = 0 * one, xp.inf * one
     last = while_loop(searching, refine, _Bracket(one, point.slope, *ends, one < 0, xp.int32(0)))
     change *= last.length
     change += point.leads

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 from jax import Array, lax
 
-from jaxlin._arrays import lapack
+from jaxlin._arrays import device, lapack
 from jaxlin._arrays.control import add_diagonal, map_groups, only_if, take
 from jaxlin._arrays.namespace import on_host, xp
 from jaxlin._arrays.precision import epsilon, inner, matmul, signed_gram
@@ -20,12 +20,14 @@ from jaxlin._arrays.rows import fold_chosen, gram_block, is_small
 from jaxlin._arrays.sharded import pick_rows
 from jaxlin._arrays.sparse import SparseMatrix
 from jaxlin._core.design import Design
-from jaxlin._engine.joint.hessian import Hessian, sample, written_out
+from jaxlin._engine.joint.hessian import Hessian, sample, variances, written_out
 from jaxlin._engine.joint.problem import Problem
 from jaxlin._engine.linear.conjugate_gradients import search
 
-# Up to this many unknowns, a loss with kinks has its whole Hessian factorised.
+# Up to this many unknowns the whole Hessian is factorised: with kinks, where few rows are curved...
 DIRECT_UNKNOWNS = 768
+# ...or where all rows take at most this many multiplications.
+DIRECT_WORK = 2**25
 # All the blocks together hold at most this many entries.
 ENTRIES = 2**26
 # A block of low rank has as many rows as a class has on average, and at least these.
@@ -62,7 +64,7 @@ def _over_rows(design: Design, add: Callable[..., Array], side: int, *by_row: Ar
 
 def _by_class(hessian: Hessian) -> Array:
     """`(T, n)`: each class's own curvature."""
-    return hessian.scale[None] * hessian.q * (1 - hessian.q)
+    return hessian.scale[None] * variances(hessian.q)
 
 
 def _times(matrices: Array, theta: Array) -> Array:
@@ -142,15 +144,18 @@ class _LowRank(NamedTuple):
         return self.unit * (theta if self.rows is None else theta - _times(self.rows, theta))
 
 
-# About how many iterations cost as much as a factorisation.
-_COSTS = {_Whole: 25, _Blocks: 25, _LowRank: 6}
+# About how many iterations cost as much as a factorisation; for the whole, one in 25 unknowns.
+_COSTS = {_Blocks: 25, _LowRank: 6}
 
 
 def _kind(problem: Problem) -> Any:
     count, width = problem.sums.shape
     if isinstance(problem.design.X, SparseMatrix):
         return _LowRank
-    if problem.has_kinks and count * width <= DIRECT_UNKNOWNS:
+    few = problem.has_kinks or len(problem.share) * (count * width) ** 2 <= DIRECT_WORK
+    # A CPU's program factorises a batch of episodes one by one, and they are well conditioned.
+    episode = len(problem.share) <= width and device.on_cpu() and not on_host()
+    if few and not episode and count * width <= DIRECT_UNKNOWNS:
         return _Whole
     return _Blocks if width <= 2 * _rank(problem) and count * width**2 <= ENTRIES else _LowRank
 
@@ -176,11 +181,15 @@ def no_memory(problem: Problem) -> Memory:
     return Memory(inverse, xp.int32(CG_LIMIT))
 
 
+def least_reduction(problem: Problem) -> float:
+    return epsilon(problem.product_type) ** 0.7
+
+
 def solve(
     problem: Problem, hessian: Hessian, memory: Memory, wanted: Array, reduction: Any
 ) -> tuple[Array, Memory]:
     """Until the square of the preconditioned residual has fallen by `reduction`."""
-    stale = memory.iterations >= _COSTS[_kind(problem)]
+    stale = memory.iterations >= _COSTS.get(_kind(problem), problem.sums.size // 25)
     memory = only_if(stale, lambda _: remember(problem, hessian), memory)
 
     def times(flat: Array) -> Array:
@@ -191,7 +200,8 @@ def solve(
         return problem.level(memory.inverse.solve(theta)).reshape(-1)
 
     found = search(times, precondition, wanted.reshape(-1), reduction, CG_LIMIT)
-    spent = memory.iterations + found.steps
+    # A factorisation that failed takes no step, and must not be kept.
+    spent = memory.iterations + xp.where(found.steps > 0, found.steps, CG_LIMIT)
     return found.solution.reshape(wanted.shape), memory._replace(iterations=spent)
 
 

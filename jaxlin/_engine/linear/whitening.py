@@ -9,7 +9,7 @@ from typing import NamedTuple
 from jax import Array
 
 from jaxlin._arrays.namespace import xp
-from jaxlin._arrays.precision import inner, matmul, rsqrt
+from jaxlin._arrays.precision import along, inner, matmul, rsqrt
 from jaxlin._arrays.sparse import is_matrix_free
 from jaxlin._core.design import Design
 from jaxlin._engine.linear.factor import factorise
@@ -27,12 +27,13 @@ class Whitening(NamedTuple):
 
     def step(self, coordinates: Array) -> Array:
         """The change of `theta` that these coordinates stand for."""
-        scaled = self.scale * coordinates
+        scaled = along(self.scale, coordinates) * coordinates
         return scaled if self.basis is None else matmul(scaled, self.basis)
 
     def slope(self, gradient: Array) -> Array:
         """A gradient with respect to `theta`, in these coordinates."""
-        return self.scale * (gradient if self.basis is None else inner(gradient, self.basis))
+        turned = gradient if self.basis is None else inner(gradient, self.basis)
+        return along(self.scale, turned) * turned
 
 
 def diagonal_curvature(design: Design, damping: Array) -> Array:
