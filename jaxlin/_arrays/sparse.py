@@ -130,6 +130,9 @@ class Compressed:
         if vectors.ndim == 1:
             return self.matrix @ vectors
         lanes = vectors.reshape(-1, vectors.shape[-1])
+        if len(lanes) == 2:
+            # SciPy's product with several vectors pays only from three on.
+            return np.stack([self.matrix @ lane for lane in lanes]).reshape(*vectors.shape[:-1], -1)
         return (self.matrix @ lanes.T).T.reshape(*vectors.shape[:-1], rows)
 
     times_by_lane = times

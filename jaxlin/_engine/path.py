@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxlin._arrays.control import in_any_lane, scan, select_lanes, while_loop
 from jaxlin._arrays.namespace import on_host, xp
-from jaxlin._arrays.precision import divide
+from jaxlin._arrays.precision import divide, sum_squares
 from jaxlin._core.design import Design, describe
 from jaxlin._core.result import Fit
 from jaxlin._engine.certificate import certify
@@ -75,7 +75,7 @@ def solve_path(
         found = Answers(model, new.dual, proof.objective, proof.gap), proof.residual, proof.dual_sum
         steps = lanes.steps + new.steps
         # The penalty is strongly convex, so the gap also bounds the error of `w`.
-        allowed = xp.maximum(tol, USUAL_TOL) * xp.sum(model.w**2, axis=1)
+        allowed = xp.maximum(tol, USUAL_TOL) * sum_squares(model.w)
         new = new._replace(settled=new.settled | (2 * proof.gap * proof.objective <= allowed))
         if rounds == 1:
             return number, _Lanes(*found, new.stiffness, steps, new.settled, lanes.pending)
@@ -106,7 +106,7 @@ def _first_lanes(
     lanes, terms, zero = len(costs), setup.terms, xp.zeros_like(costs)
     blank = xp.zeros((lanes, design.width), costs.dtype)
     level = setup.level() * float(design.intercept)
-    theta = design.extend(blank[:, : design.features], level)
+    theta = design.extend(blank[:1, : design.features], level)
     residual = xp.broadcast_to(terms.origin - level, (lanes, len(setup.weight)))
     dual = xp.broadcast_to(zero[:, None], residual.shape)
     if start is not None:
@@ -118,5 +118,8 @@ def _first_lanes(
             dual = xp.clip(
                 xp.nan_to_num(start.dual) * unit[None], terms.low[None], terms.high[None]
             )
-    answers, steps = Answers(design.to_model(theta), dual, zero, zero + 1), zero.astype(xp.int32)
+    model = jax.tree.map(
+        lambda leaf: xp.broadcast_to(leaf, (lanes, *leaf.shape[1:])), design.to_model(theta)
+    )
+    answers, steps = Answers(model, dual, zero, zero + 1), zero.astype(xp.int32)
     return _Lanes(answers, residual, blank, zero + xp.inf, steps, zero == 0, wanted)

@@ -210,6 +210,8 @@ def _iterative_correction(
     needed |= (alpha == 0) | (distance > (W_TOLERANCE / 2) ** 2 * sum_squares(w))
     if design.scale is not None:
         needed |= (design.scale == 0).any()
+    if on_host() and old is not None and not needed.any():
+        return Estimate(theta, scaled, objective, gain, distance, xp.zeros_like(gain))
     if old is None and rows is not None:
         step = factor.solve_together(system.alpha, unmet[:1], _allowed_residual)
     else:
@@ -220,7 +222,7 @@ def _iterative_correction(
         theta, change = theta + step, step[..., : design.features]
     else:
         scaled, change = scaled + rows.centre(step), rows.combine(step)
-        theta = _with_bias(system, y, w + change)
+        theta = _with_bias(system, y, change if old is None else w + change)
     moved = xp.maximum(distance, sum_squares(change))
     return Estimate(theta, scaled, objective, gain, moved, xp.zeros_like(gain))
 

@@ -48,7 +48,7 @@ BACKTRACKS = 8
 SPARE_ROWS = 300
 SPARE_SHARE = 0.5
 # The other rows are checked once its gap has fallen by this factor.
-CHECK_AFTER = 1e-3
+CHECK_AFTER = 1e-2
 
 
 @dataclass
