@@ -23,6 +23,8 @@ FLOOR = 0.03
 JITTER = 64.0
 # A sparse product of two entries costs about this many of BLAS's.
 SPARSE_COST = 200
+# In a product of two sparse matrices it costs this many times more again.
+PAIR_COST = 4
 # The sizes that a growing block goes through.
 COUNTS = 64, 128, 256, 512, 1024, 2048, 4096
 
@@ -30,7 +32,7 @@ COUNTS = 64, 128, 256, 512, 1024, 2048, 4096
 def cost(X: scipy.sparse.csr_array, count: int) -> float:
     """Of choosing and factorising that many columns, in products of a sparse entry."""
     rows = X.shape[0]
-    gram = min(rows * count * (1 + count / SPARSE_COST), 4 * X.nnz**2 / rows)
+    gram = min(rows * count * (1 + count / SPARSE_COST), PAIR_COST * X.nnz**2 / rows)
     return 12 * X.nnz + gram + count**3 / SPARSE_COST + 16 * count**2
 
 
@@ -89,7 +91,7 @@ class KeptGram:
 
     def _add(self, index: np.ndarray, weight: np.ndarray) -> None:
         rows, change, side = self.H[index], (weight - self.weight)[index], len(self.gram)
-        if len(index) > side and SPARSE_COST * rows.nnz**2 < (len(index) * side) ** 2:
+        if len(index) > side and PAIR_COST * SPARSE_COST * rows.nnz**2 < (len(index) * side) ** 2:
             self.gram += (rows.T @ (rows * change[:, None])).toarray()
         else:
             size = max(BLOCK_ENTRIES // max(side, 1), side)

@@ -34,13 +34,19 @@ class Jump(NamedTuple):
 
 
 class Metric:
-    def __init__(self, H: Any, diagonal: np.ndarray, intercept: bool) -> None:
-        self.H, self.transposed, self.rate, self.kept = H, H.T, 1 / diagonal, KeptGram(H)
+    """Of the rows of `kept` at `index`. The sum is kept from one set of rows to the next."""
+
+    def __init__(self, kept: KeptGram, index: Any, diagonal: np.ndarray, intercept: bool) -> None:
+        H = kept.H if len(index) == kept.H.shape[0] else kept.H[index]
+        self.H, self.transposed, self.rate = H, H.T, 1 / diagonal
+        self.kept, self.index = kept, index
         self.penalised = (np.arange(H.shape[1]) < H.shape[1] - intercept).astype(float)
         self.solve: Any = None
 
     def _solver(self, free: np.ndarray) -> Any:
-        if self.kept.update(self.rate * free) or self.solve is None:
+        weight = np.zeros_like(self.kept.weight)
+        weight[self.index] = self.rate * free
+        if self.kept.update(weight) or self.solve is None:
             # With no free row the bias has no curvature, and the line search sizes its step.
             self.solve = self.kept.solver(
                 self.penalised if free.any() else np.maximum(self.penalised, self.rate.mean())

@@ -19,7 +19,7 @@ from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import divide
 from jaxlin._core.design import Design
 from jaxlin._engine.linear.conjugate_gradients import conjugate_gradients
-from jaxlin._engine.linear.heavy_columns import split_kernel
+from jaxlin._engine.linear.heavy_columns import KeptGram, split_kernel
 from jaxlin._engine.linear.row_space import row_space
 from jaxlin._engine.problem import Goal, Problem, Setup
 from jaxlin._engine.solvers.box import Box, estimate_gap, rows_gap
@@ -70,7 +70,8 @@ class ForwardBackward(DualGradients):
         # Rows of zero weight may hold anything.
         self.live, merged = np.flatnonzero(setup.weight), row_space(design, setup.weight).design
         self.X = merged.X.csr if len(self.live) == len(merged.X) else merged.X.csr[self.live]
-        self.H, self.diagonal = split_kernel(self.X, design.intercept)
+        H, self.diagonal = split_kernel(self.X, design.intercept)
+        self.kept = KeptGram(H)
         self.shift, self.caution, self.usual_steps = merged.shift, CAUTION, STEP_LIMIT
 
     def descend(self, problem: Problem, box: Box, start: tuple[Any, Any], goal: Goal) -> Answer:
@@ -140,9 +141,9 @@ class ForwardBackward(DualGradients):
         deadline: Any,
     ) -> None:
         """Step on these rows until their gap is small, and leave their duals feasible."""
-        X, H = (M if len(index) == M.shape[0] else M[index] for M in (self.X, self.H))
+        X = self.X if len(index) == self.X.shape[0] else self.X[index]
         beta, diagonal, transposed = search.beta[index], self.diagonal[index], X.T
-        metric = Metric(H, self.caution * diagonal + box.softness, box.intercept)
+        metric = Metric(self.kept, index, self.caution * diagonal + box.softness, box.intercept)
         enough, jump = None, metric.project(box.around(beta), residual)
         while True:
             if not jump.sound:
