@@ -28,7 +28,7 @@ from jaxlin._engine.solvers.dual_metric import Jump, Metric
 from jaxlin._engine.solvers.polish import polish, round_carefully
 
 # A lane that needs more steps than this suits the primal method better, as do all after it.
-STEP_LIMIT = 150
+STEP_LIMIT = 1000
 # The metric's diagonal starts at this many times the light columns' share of the kernel's...
 CAUTION = 3.0
 # ...and doubles when the kernel exceeds the metric by this factor. Below 2, a step still descends.
