@@ -10,7 +10,7 @@ from test_sharding import ROWS, make_mesh, on_devices, problem  # noqa: F401
 import jaxlin
 from jaxlin import losses
 
-C = 300.0
+C = 10.0
 
 
 def three_classes():

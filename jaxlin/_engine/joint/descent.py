@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxlin._arrays.control import only_if, pick, put, while_loop
 from jaxlin._arrays.namespace import xp
-from jaxlin._arrays.precision import divide, epsilon, least_gap
+from jaxlin._arrays.precision import divide, epsilon, inner, least_gap
 from jaxlin._engine.joint import systems
 from jaxlin._engine.joint.hessian import hessian_at, thinned
 from jaxlin._engine.joint.problem import Bound, Problem, by_row_dot
@@ -19,7 +19,7 @@ from jaxlin._engine.joint.search import Point, begin, descend
 from jaxlin._engine.problem import Goal
 from jaxlin._engine.solvers.conditioning import USUAL_TOL
 from jaxlin._engine.solvers.lagrangian import MARGIN_SLACK
-from jaxlin._engine.solvers.newton import EASY_GROWTH, GROWTH, SETTLED, SHORT
+from jaxlin._engine.solvers.newton import EASY_GROWTH, GROWTH, SETTLED, SHARPNESS, SHORT
 
 # A lane aims this far inside the tolerance, which leaves room for the model's rounding.
 AIM = 0.8
@@ -29,10 +29,13 @@ NEEDED = 0.2
 TIGHTEST, LOOSEST, AT_KINKS = 3e-3, 0.1, 0.03
 # After this many steps on one smooth problem, each is more exact than the last by this factor.
 HASTY_STEPS, TIGHTENING = 4, 0.2
-# The stiffness grows until the rounding of a product is this share of the penalty.
-STIFFEST = 0.01
+# The stiffest ties, against the penalty, by the bytes of a product. Only large columns feel that
+# much, so float64 may pass its own digits for the sake of small ones.
+STIFFEST = {4: 1e5, 8: 1e19}
 # A smooth problem is solved too once its gap is this share of what the next one would gain.
 NEAR = 0.05
+# For a derivative, tied classes may differ by this share of the margin, or of smaller scores.
+TIED = 1e-5
 
 
 class Measure(NamedTuple):
@@ -42,10 +45,12 @@ class Measure(NamedTuple):
     """The rows' part of the gap, which only a new smooth problem lowers."""
     aim: Array
     """For that and the distance together."""
+    unfinished: Array
+    """The mismatch, or more where a derivative needs some light rows' ties to be more exact."""
 
     @property
     def error(self) -> Array:
-        return self.bound.distance + self.mismatch
+        return self.bound.distance + self.unfinished
 
 
 class State(NamedTuple):
@@ -120,7 +125,15 @@ def _measure(problem: Problem, goal: Goal, point: Point) -> Measure:
     bound = problem.bound(theta, pull, total, dual)
     allowed = allowed_error(problem, goal, theta, bound.objective)
     aim = AIM * xp.minimum(allowed, goal.tol * bound.objective)
-    return Measure(problem.design.penalised[None] * theta - pull, bound, mismatch, aim)
+    unfinished = mismatch
+    if problem.has_kinks and goal.sharp:
+        moved = abs(point.slope - point.multiplier).max(axis=0) / point.stiffness
+        size = xp.sqrt(
+            inner(theta[:, : problem.design.features] ** 2, problem.design.variance).max()
+        )
+        limit = TIED * xp.minimum(size, 1) + SHARPNESS * epsilon(theta.dtype) * (1 + size)
+        unfinished = xp.maximum(mismatch, aim * xp.where(problem.share > 0, moved, 0).max() / limit)
+    return Measure(problem.design.penalised[None] * theta - pull, bound, mismatch, aim, unfinished)
 
 
 def minimise(
@@ -129,7 +142,7 @@ def minimise(
     """A `history` gets the objective after each step."""
     eps = epsilon(point.theta.dtype)
     goal = goal._replace(tol=xp.maximum(goal.tol - least_gap(point.theta.dtype), 0))
-    stiffest = STIFFEST / epsilon(problem.product_type) / problem.spread
+    stiffest = STIFFEST[problem.product_type.itemsize] / problem.spread
 
     def running(state: State) -> Array:
         bound = state.measure.bound
@@ -144,8 +157,8 @@ def minimise(
         pending = problem.total(by_row_dot(moved, moved)) / point.stiffness
         solved = xp.minimum(decrement, measure.bound.distance / NEAR) <= SETTLED * pending
         # A rough step can understate what is left, and bad multipliers would feed on themselves.
-        solved &= measure.bound.distance <= measure.mismatch
-        solved &= (measure.mismatch > AIM * measure.aim / 2) & (state.inner >= method.least_steps)
+        solved &= measure.bound.distance <= measure.unfinished
+        solved &= (measure.unfinished > AIM * measure.aim / 2) & (state.inner >= method.least_steps)
 
         def next_problem(state: State) -> State:
             stiffness = xp.minimum(point.stiffness * method.growth(state), stiffest)

@@ -12,22 +12,26 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._arrays.control import select_lanes, while_loop
+from jaxlin._arrays.control import while_loop
 from jaxlin._arrays.fallback import redo_on_host
+from jaxlin._arrays.matrix import combine_rows
 from jaxlin._arrays.namespace import xp
 from jaxlin._arrays.precision import divide, epsilon, inner, matmul
 from jaxlin._core.data import without_overflow
 from jaxlin._core.design import Design
 from jaxlin._core.model import Linear
 from jaxlin._core.result import Fit
-from jaxlin._engine.derivatives import Rule, optimum
+from jaxlin._engine.derivatives import Rule, optimum, with_derivative_of
 from jaxlin._engine.joint import systems
 from jaxlin._engine.joint.hessian import Hessian, hessian_at, thinned
 from jaxlin._engine.joint.problem import Problem, Setup, centred
 from jaxlin._engine.linear.systems import Saddle
+from jaxlin._engine.solvers.conditioning import SCORE_ROUNDINGS, SUM_ROUNDINGS
 from jaxlin._engine.solvers.curvature import random_signs
 
 REFINEMENTS = 20
+# A rehearsal may miss its answer by the first of these shares, which is the second of `w`.
+ACCURACY, NOISE = 3e-3, 1e-4
 
 
 class _Constants(NamedTuple):
@@ -36,6 +40,8 @@ class _Constants(NamedTuple):
     slope: Array
     sound: Array
     """False for a lane whose derivative is zero."""
+    hard: Array
+    """Whether its systems need the host's float64."""
 
 
 def _ties(problem: Problem, slope: Array) -> tuple[Hessian, Array]:
@@ -46,8 +52,8 @@ def _ties(problem: Problem, slope: Array) -> tuple[Hessian, Array]:
     return Hessian(problem.design, problem.classes, q, count, problem.design.penalised), corner
 
 
-def _leads(theta: Array, X: Any, costs: Array, setup: Setup) -> Array:
-    design: Design = centred(replace(setup.design, X=X))
+def _leads(theta: Array, X: Any, costs: Array, shift: Array, setup: Setup) -> Array:
+    design: Design = centred(replace(setup.design, X=X, shift=shift))
     scores = without_overflow(design.scores(theta, differentiable=True), costs)
     return setup.whole.loss.leads(scores, setup.whole.classes)
 
@@ -58,7 +64,7 @@ def _pulls(beta: Array, costs: Array, at: _Constants) -> Array:
     return costs[None] * corner + ties.bend(beta)
 
 
-def _lagrangian(unknowns: Saddle, inputs: tuple[Any, Array], at: _Constants) -> Array:
+def _lagrangian(unknowns: Saddle, inputs: tuple[Any, ...], at: _Constants) -> Array:
     (theta, beta), problem, costs = unknowns, at.setup.whole, inputs[1]
     leads, penalty = _leads(theta, *inputs, at.setup), problem.squared_norm(theta) / 2
     if problem.has_kinks:
@@ -103,9 +109,10 @@ def _refine(problem: Problem, slope: Array, wanted: Saddle) -> tuple[Saddle, Arr
         )
         step = within(step)
         beta = pulls + hessian.bend(problem.scores(step)) if kinks else beta
-        size = xp.sum((theta + step) ** 2 / units[None])
-        size += xp.sum(wanted.theta**2 * units[None]) * float(kinks)
-        done = xp.sum(step**2 / units[None]) <= eps ** (1.2 if kinks else 0.8) * size
+        allowed = eps ** (1.2 if kinks else 0.8) * xp.sum((theta + step) ** 2 / units[None])
+        # Ties can hold `theta` at zero.
+        allowed += eps**2 * xp.sum(wanted.theta**2 * units[None]) * float(kinks)
+        done = xp.sum(step**2 / units[None]) <= allowed
         # The matrix stays as it is, so its preconditioner does not age.
         memory = memory._replace(iterations=0 * memory.iterations)
         return _Refinement(Saddle(theta + step, beta), memory, old.rounds + 1, done)
@@ -116,31 +123,58 @@ def _refine(problem: Problem, slope: Array, wanted: Saddle) -> tuple[Saddle, Arr
     return last.found, last.done
 
 
-def _attempt(backed: bool, at: _Constants, wanted: Saddle) -> tuple[Saddle, Array]:
-    """In the rows' span, outside which only the penalty acts."""
-    space, whole = at.setup.space, at.setup.whole
-    problem, theta = replace(at.setup.reduced, C=at.C), whole.level(wanted.theta)
-    arguments = problem, at.slope, wanted._replace(theta=space.lower(theta))
-    found, done = _refine(*arguments)
-    if backed:
-        found = redo_on_host(~done & at.sound, lambda *same: _refine(*same)[0], arguments, found)
-    if space.basis is None:
-        return found, done
-    design, lifted = whole.design, space.lift(found.theta - arguments[2].theta) + theta
-    if design.intercept:
-        # The rows' mean has a part outside the span of their differences.
-        mean = whole.sums.sum(axis=0, keepdims=True)
-        offset = (mean - space.lift(space.lower(mean)))[:, :-1]
-        w = lifted[:, :-1] - theta[:, -1:] * offset
-        lifted = design.extend(w, lifted[:, -1] - inner(w, offset[0]))
-    return found._replace(theta=lifted), done
+def _rehearse(rounding: float, problem: Problem, theta: Array, slope: Array) -> Array:
+    """Whether a solve finds a known answer, from a right-hand side with this `rounding`."""
+    design, kinks = problem.design, problem.has_kinks
+
+    def shaken(sizes: Array, like: Array) -> Array:
+        # Mere signs could cancel exactly between twin columns.
+        uneven = 1.5 + xp.cos(xp.arange(like.size, dtype=like.dtype))
+        return sizes * (uneven * random_signs(like.size, like.dtype)).reshape(like.shape)
+
+    away = problem.level(shaken(NOISE / ACCURACY * design.penalised[None] * theta, theta))
+    squares = design.extend(design.variance + design.shift**2, 1)[None]
+    pulls = xp.sum((problem.C * problem.share[None] * slope) ** 2, axis=1, keepdims=True)
+    noise = shaken(SUM_ROUNDINGS * rounding * xp.sqrt(pulls * squares), theta)
+    blur = SCORE_ROUNDINGS * rounding * xp.sqrt((theta**2 * squares).sum(axis=1).max())
+    scores, right = (
+        problem.scores(away) + shaken(blur, slope),
+        design.penalised[None] * away + noise,
+    )
+    if kinks:
+        # A change of the weights pulls this hard, and the ties must take that up exactly.
+        shoves = shaken(xp.sqrt(pulls.sum() / len(problem.share)), slope)
+        right += design.combine(_ties(problem, slope)[0].bend(shoves))
+    else:
+        right += design.combine(hessian_at(problem, slope, 1.0).bend(scores))
+    found, done = _refine(problem, slope, Saddle(right, scores if kinks else slope[:, :0]))
+    squared = problem.squared_norm(theta)
+    # Where `w` is zero to rounding, so is its derivative.
+    faint = squared * design.variance.sum() <= epsilon(xp.float32) ** 2
+    return done & ((problem.squared_norm(found.theta - away) <= NOISE**2 * squared) | faint)
 
 
 def _solve(backed: bool, at: _Constants, _: Any, wanted: Saddle) -> Saddle:
+    """In the rows' span, outside which only the penalty acts."""
+    space, whole = at.setup.space, at.setup.whole
     size = jnp.maximum(abs(wanted.theta).max(), abs(wanted.beta).max(initial=0))
-    unit = jax.tree.map(lambda part: jnp.where(at.sound, divide(part, size), 0), wanted)
-    found = jax.tree.map(lambda part: part * size, _attempt(backed, at, unit)[0])
-    return select_lanes(at.sound, found, jax.tree.map(jnp.zeros_like, wanted))
+    theta, beta = (jnp.where(at.sound, divide(part, size), 0) for part in wanted)
+    problem, theta = replace(at.setup.reduced, C=at.C), whole.level(theta)
+    arguments = problem, at.slope, Saddle(space.lower(theta), beta)
+    found, done = _refine(*arguments)
+    if backed:
+        needed = at.sound & (at.hard | ~done)
+        found = redo_on_host(needed, lambda *same: _refine(*same)[0], arguments, found)
+    if space.basis is not None:
+        design, lifted = whole.design, space.lift(found.theta - arguments[2].theta) + theta
+        if design.intercept:
+            # The rows' mean has a part outside the span of their differences.
+            mean = whole.sums.sum(axis=0, keepdims=True)
+            offset = (mean - space.lift(space.lower(mean)))[:, :-1]
+            w = lifted[:, :-1] - theta[:, -1:] * offset
+            lifted = design.extend(w, lifted[:, -1] - inner(w, offset[0]))
+        found = found._replace(theta=lifted)
+    return jax.tree.map(lambda part: jnp.where(at.sound, part * size, 0), found)
 
 
 def attach(
@@ -148,13 +182,13 @@ def attach(
 ) -> tuple[tuple[Linear, Array, Array | None], Array]:
     """One lane's model, objective and duals as functions of `inputs`, and whether that is sound.
 
-    If the host is `backed` in, it redoes a solve that the working type cannot hold. Elsewhere the
-    solve is rehearsed, so that the status can tell.
+    A program that is `backed` by the host hands it the systems that the working type cannot solve.
     """
     problem, (X, costs) = setup.whole, jax.lax.stop_gradient((inputs.X, inputs.costs))
     classes, live = problem.classes, costs.sum() > 0
     theta = problem.present * setup.design.from_model(fit.model)
-    slope, beta = problem.loss.slope(_leads(theta, X, costs, setup), classes), theta[:, :0]
+    shift = setup.design.shift
+    slope, beta = problem.loss.slope(_leads(theta, X, costs, shift, setup), classes), theta[:, :0]
     if fit.dual is not None:
         # A row without weight has no dual to go by, but its weight has a derivative.
         known = classes.balanced(divide(fit.dual, costs[None]))
@@ -162,16 +196,21 @@ def attach(
         known = jnp.where(full, classes.with_own(known, -1), known)
         slope = jnp.where(costs[None] > 0, known, slope)
         beta = costs[None] * (slope - _ties(problem, slope)[1])
-    at = _Constants(setup, jnp.where(live, costs.sum(), 1), slope, live)
-    if not backed:
-        signs = random_signs(theta.size, theta.dtype).reshape(theta.shape)
-        trial = Saddle(divide(theta * signs, abs(theta).max()), jnp.zeros_like(beta))
-        at = at._replace(sound=live & _attempt(False, at, trial)[1])
+    C, rehearse = jnp.where(live, costs.sum(), 1), partial(_rehearse, epsilon(costs.dtype))
+    arguments = replace(setup.reduced, C=C), setup.space.lower(theta), slope
+    sound = easy = rehearse(*arguments)
+    if backed:
+        sound = redo_on_host(live & ~easy, rehearse, arguments, easy)
+    at = _Constants(setup, C, slope, live & sound, ~easy)
     rule = Rule(_lagrangian, partial(_solve, backed), _lagrangian)
-    moving = inputs.X, inputs.costs
+    if setup.design.intercept:
+        # The shift moves with `X`, so that a change of `X` is centred too.
+        mean = combine_rows(problem.share, inputs.X, differentiable=True)
+        shift = with_derivative_of(mean, shift)
+    moving = inputs.X, inputs.costs, shift
     (theta, beta), objective = optimum(rule, Saddle(theta, beta), fit.objective, moving, at)
     w = theta[:, : setup.design.features]
-    model = Linear(w, setup.design.bias(theta) - inner(w, setup.design.shift))
+    model = Linear(w, setup.design.bias(theta) - inner(w, shift))
     dual = None
     if fit.dual is not None:
         pulls = _pulls(beta, inputs.costs, at)

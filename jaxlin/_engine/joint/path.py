@@ -17,7 +17,7 @@ from jaxlin._engine.joint.descent import allowed_error, minimise, newton
 from jaxlin._engine.joint.problem import Problem, Setup, rough, set_up
 from jaxlin._engine.joint.search import Point, begin, descend
 from jaxlin._engine.problem import Goal, Options, Start, Task
-from jaxlin._engine.solvers.conditioning import USUAL_TOL
+from jaxlin._engine.solvers.conditioning import LENIENCE, USUAL_TOL
 from jaxlin._engine.solvers.lagrangian import MARGIN_SLACK
 
 # A lane starts this many times softer than the last one ended, so that rows can change in bulk.
@@ -96,6 +96,8 @@ def _solve_lane(
     usual = goal._replace(accuracy=xp.maximum(goal.tol, USUAL_TOL))
     allowed = allowed_error(problem, usual, point.theta, answer.objective)
     settled = (distance + measure.mismatch <= allowed) | (answer.gap * answer.objective <= allowed)
+    if goal.sharp and goal.backed and problem.has_kinks:
+        settled &= measure.error <= LENIENCE * measure.aim
     exact = setup.reduced.design
     if problem.design is exact or steps >= goal.max_steps or settled & (answer.gap <= goal.tol):
         return point, memory, answer, steps, settled
@@ -134,7 +136,7 @@ def solve_path(options: Options, task: Task, C: Array, start: Start | None, goal
         return select_lanes(wanted & xp.isfinite(answer.objective), new, trail), (answer, *results)
 
     cold, zero, order = null_model(first), xp.zeros((), C.dtype), xp.argsort(C)
-    multiplier = xp.zeros_like(task.y) if first.has_kinks else None
+    multiplier = xp.zeros(task.y.shape, C.dtype) if first.has_kinks else None
     velocity = 0 * cold if len(C) > 2 else None
     trail = _Trail(zero, cold, multiplier, zero, velocity, zero, systems.no_memory(first))
     lanes = xp.where(valid, C, 1), valid & (first.present.sum() > 1), start

@@ -73,8 +73,8 @@ def centred(design: Design, live: Any = None) -> Design:
 
 
 def find_classes(y: Array, weight: Array) -> Classes:
-    """From `(T, n)` labels. A class takes part if a weighted row has it."""
-    present = ((y > 0) & (weight[None] > 0)).any(axis=1)
+    """From `(T, n)` booleans. A class takes part if a weighted row has it."""
+    present = (y & (weight[None] > 0)).any(axis=1)
     label = y.argmax(axis=0)
     label = xp.where(present[label], label, present.argmax())[None]
     return Classes(label, None if on_host() and present.all() else present[:, None])
@@ -142,17 +142,19 @@ class Problem:
 
     def scores(self, theta: Array) -> Array:
         """Zero for rows of zero weight, which may hold anything."""
-        scores = self.design.scores(theta)
+        # A smooth loss does not amplify their rounding, so rough scores stay narrow.
+        dtype = theta.dtype if self.has_kinks else self.product_type
+        scores = self.design.scores(theta).astype(dtype, copy=False)
         if on_host() and self.share.all():
             return scores
         return xp.where(self.share[None] > 0, scores, 0)
 
     def leads(self, theta: Array) -> Array:
-        return self.loss.leads(self.scores(theta).astype(theta.dtype, copy=False), self.classes)
+        return self.loss.leads(self.scores(theta), self.classes)
 
     def pull(self, slope: Array) -> Array:
         """`v`, and in the bias's place each class's imbalance."""
-        return -self.C * self.design.combine(slope * self.share[None])
+        return -self.C * self.design.combine(slope * self.share.astype(slope.dtype)[None])
 
     def bound(self, theta: Array, pull: Array, loss: Array, dual: Array, error: Any = 0) -> Bound:
         """From the totals of the loss and the dual value, and the `error` of `pull` in length.
@@ -175,7 +177,7 @@ def joint_task(data: Data) -> tuple[Task, Array]:
     """Inside a solver, all classes as one task, and whether it has no weighted row."""
     targets = by_target(data, labels=True)
     single = ((targets.y > 0).sum(axis=0) == 1) | (targets.weight == 0)
-    task = Task(targets.X, targets.y, targets.weight, targets.valid.all() & single.all())
+    task = Task(targets.X, targets.y > 0, targets.weight, targets.valid.all() & single.all())
     return task, xp.any(xp.asarray(targets.empty))
 
 
@@ -189,7 +191,7 @@ class Setup(NamedTuple):
 
 
 def set_up(options: Options, task: Task) -> Setup:
-    """`task.y` is `(T, n)`."""
+    """`task.y` is `(T, n)`, and true for a row's class."""
     share = task.weight / task.weight.max()
     share /= share.sum()
     classes = find_classes(task.y, share)

@@ -57,13 +57,13 @@ def descend(problem: Problem, point: Point, direction: Array) -> tuple[Point, Ar
     be too coarse for it in float32.
     """
     classes, penalised = problem.classes, problem.design.penalised[None] * direction
-    change = problem.scores(direction).astype(direction.dtype, copy=False)
+    change = problem.scores(direction)
     change -= classes.own(change)
     along, bend = xp.sum(point.theta * penalised), xp.sum(direction * penalised)
     start, trial = along + problem.total(by_row_dot(point.slope, change)), point.trial
 
     def refine(old: _Bracket) -> _Bracket:
-        moved = change * (old.length * point.stiffness)
+        moved = change * (old.length * point.stiffness).astype(change.dtype)
         moved += trial
         slope = problem.loss.prox(moved, classes)
         derivative = along + old.length * bend + problem.total(by_row_dot(slope, change))

@@ -29,7 +29,7 @@ DIRECT_UNKNOWNS = 768
 # ...or where all rows take at most this many multiplications.
 DIRECT_WORK = 2**25
 # All the blocks together hold at most this many entries.
-ENTRIES = 2**26
+ENTRIES = 2**25
 # A block of low rank has as many rows as a class has on average, and at least these.
 LEAST_RANK = 96
 # A whole block is summed over about this many rows a column.
