@@ -6,6 +6,7 @@ page faults; `--spawn` starts Python anew for each.
 """
 
 import argparse
+import math
 import multiprocessing
 import os
 import re
@@ -78,6 +79,8 @@ def run_case(
             continue
         best = min((peer.first for peer in table.peers_of(timings).values()), default=0)
         cutoff = HOPELESS * best if case.race and not re.match(table.NOT_PEERS, label) else 0
+        if options.lead and "jaxlin" in timings and not re.match(table.NOT_PEERS, label):
+            cutoff = min(cutoff or math.inf, options.lead * timings["jaxlin"].first)
         job = Job(suite, library, case.title, name, seconds=options.seconds, cutoff=cutoff)
         try:
             timings[label] = launcher.time(job, case.contestants[name])
@@ -98,6 +101,7 @@ def parse() -> argparse.Namespace:
     add("--baseline", type=Path, metavar="CHECKOUT", help="another jaxlin to compare with")
     add("--baseline-cases", default="jit", help="the cases that it runs (default: jit)")
     add("--seconds", type=float, default=1.5, help="repeat first calls that are shorter")
+    add("--lead", type=float, help="stop a peer at this multiple of jaxlin's time")
     add("--spawn", action="store_true", help="start Python anew for every process")
     add("--timeout", type=float, default=400, help="seconds for one process")
     options = parser.parse_args()

@@ -94,8 +94,6 @@ def _for_data(settings: Settings, dataset: Dataset) -> Settings:
             f"--l1-ratio does not work with the {settings.loss} loss, which fits all classes "
             "together. Pass --positive LABEL, or --model svm with its default loss."
         )
-    if settings.is_joint and settings.solver != "exact":
-        raise InputError(f"The {settings.loss} loss needs --solver exact.")
     if dataset.is_sparse and settings.solver == "exact" and settings.tol is None:
         settings = replace(settings, tol=SPARSE_TOL)
     return settings

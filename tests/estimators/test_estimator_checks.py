@@ -21,6 +21,7 @@ from jaxlin.estimators import (
 ESTIMATORS = [
     LinearSVC(),
     LinearSVC(loss="hinge"),
+    LinearSVC(multi_class="crammer_singer"),
     LinearSVCCV(),
     LinearSVR(),
     LogisticRegression(),
