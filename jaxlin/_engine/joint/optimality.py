@@ -64,7 +64,7 @@ def _pulls(beta: Array, costs: Array, at: _Constants) -> Array:
     return costs[None] * corner + ties.bend(beta)
 
 
-def _lagrangian(unknowns: Saddle, inputs: tuple[Any, ...], at: _Constants) -> Array:
+def _lagrangian(unknowns: Saddle, inputs: tuple[Any, Array, Array], at: _Constants) -> Array:
     (theta, beta), problem, costs = unknowns, at.setup.whole, inputs[1]
     leads, penalty = _leads(theta, *inputs, at.setup), problem.squared_norm(theta) / 2
     if problem.has_kinks:
