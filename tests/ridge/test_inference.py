@@ -1,6 +1,7 @@
 import pickle
 from fractions import Fraction
 from functools import partial
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import jax
@@ -87,6 +88,23 @@ def agree(result, expected, tolerance=1e-8, level=0.95):
     assert (result.degrees_of_freedom, result.observations) == (freedom, expected.nobs)
 
 
+def uncentred(fitted, mean):
+    """The same results with the bias at the origin, which is a contrast of the coefficients."""
+    contrast = np.eye(len(mean) + 1)
+    contrast[-1, :-1] = -mean
+    tests = fitted.t_test(contrast)
+    kept = "df_resid", "df_resid_inference", "rsquared", "scale", "nobs"
+    return SimpleNamespace(
+        params=tests.effect,
+        bse=tests.sd,
+        tvalues=tests.tvalue,
+        pvalues=tests.pvalue,
+        conf_int=tests.conf_int,
+        cov_params=partial(fitted.cov_params, contrast),
+        **{name: getattr(fitted, name) for name in kept if hasattr(fitted, name)},
+    )
+
+
 def predicted(expected, design, observation, alpha=0.05):
     prediction = expected.get_prediction(design)
     # With clusters, its `conf_int` and `t_test` have these degrees of freedom, but not this.
@@ -107,11 +125,11 @@ def agree_on_intervals(result, expected, rows, design, tolerance=1e-8):
 def test_equal_to_statsmodels(load, kind, x64):
     X, y, groups = load()
     result = ridge.infer(X, y, **options(kind, groups))
-    # On raw Longley statsmodels itself loses digits, as exact arithmetic shows below.
-    tolerance = 1e-7 if (load, kind) == (longley, "HC3") else 1e-8
-    agree(result, reference(kind, with_ones(X), y, groups), tolerance)
+    # On raw Longley statsmodels itself loses the eighth digit, so it gets centred columns.
     centred = with_ones(X - X.mean(axis=0))
-    agree_on_intervals(result, reference(kind, centred, y, groups), X[:16], centred[:16])
+    expected = reference(kind, centred, y, groups)
+    agree(result, uncentred(expected, X.mean(axis=0)))
+    agree_on_intervals(result, expected, X[:16], centred[:16])
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -23,6 +23,8 @@ from jaxlin._engine.solvers.newton import EASY_GROWTH, GROWTH, SETTLED, SHARPNES
 
 # A lane aims this far inside the tolerance, which leaves room for the model's rounding.
 AIM = 0.8
+# A small smooth problem in float64 aims this much further.
+LAST_DIGITS = 1e-6
 # Conjugate gradients cut the residual's square to this share of what the aim needs...
 NEEDED = 0.2
 # ...but to between the first two of these shares, or with kinks to the last.
@@ -125,6 +127,9 @@ def _measure(problem: Problem, goal: Goal, point: Point) -> Measure:
     bound = problem.bound(theta, pull, total, dual)
     allowed = allowed_error(problem, goal, theta, bound.objective)
     aim = AIM * xp.minimum(allowed, goal.tol * bound.objective)
+    if goal.sharp and not problem.has_kinks and goal.rounding == epsilon(float):
+        # Newton's last digits take a step or two, and make equivalent data give equal fits.
+        aim *= LAST_DIGITS
     unfinished = mismatch
     if problem.has_kinks and goal.sharp:
         moved = abs(point.slope - point.multiplier).max(axis=0) / point.stiffness
