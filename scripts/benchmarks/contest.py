@@ -128,8 +128,9 @@ def _measure(job: Job) -> Timing:
         first, result = _timed(call)
         signal.setitimer(signal.ITIMER_REAL, 0)
         peak, times = memory("VmHWM") - imports, []
-        # A slow peer is timed once, but most of a slow first call of ours may be compiling.
-        again = job.full and case.warm and (first < job.seconds or job.name.startswith("jaxlin"))
+        # A slow peer is timed once, unless most of its first call may be compiling.
+        compiles = re.match("jaxlin|qpax|plain JAX|vmapped", job.name)
+        again = job.full and case.warm and (first < job.seconds or compiles)
         while again and len(times) < MOST_WARM_CALLS and sum(times) < job.seconds / 3:
             times.append(_timed(call)[0])
         note = case.judge(result, *data) if job.full else ""
