@@ -150,11 +150,14 @@ def _starting(*, threaded: bool) -> Iterator[Callable[..., Callable[[], Any]]]:
     # Unlike an executor's, these threads do not hold up the exit after Ctrl-C.
     from multiprocessing.pool import ThreadPool
 
+    from threadpoolctl import threadpool_limits
+
     def call(function: Callable[..., Any], *arguments: Any) -> Any:
         # JAX keeps 64-bit mode for each thread.
         with computing_in(np.float64):
             return function(*arguments)
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with ThreadPool(min(cores or 1, MOST_THREADS)) as pool:
+    # BLAS threads would spin while they wait for the cores that the folds hold.
+    with threadpool_limits(1), ThreadPool(min(cores or 1, MOST_THREADS)) as pool:
         yield lambda *job: pool.apply_async(copy_context().run, (call, *job)).get
