@@ -225,6 +225,8 @@ def _judge_fit(case: Case, fit: Fit, C: float, right: tuple[np.ndarray, float, f
     # The documented floor under a perfect fit's denominator.
     floor = np.finfo(ours.w.dtype).eps * C * np.average(problem.y**2, weights=problem.weight)
     excess = (value - least) / max(value, floor * (case.loss == "squared_error"))
+    # A model below Clarabel's shows that its claim is too bold, as on tiny objectives.
+    doubt = max(doubt, 1 - value / least) if least else doubt
     # Only the penalty's square makes `w` unique, and turns a gap into a distance.
     square = _scale(case).min() * (1 - case.penalty.l1_ratio)
     radius = np.sqrt(2 * (doubt + 1e-11) * least / square) if square else np.inf
